@@ -89,7 +89,8 @@ def test_no_command_is_missing_from_the_table_of_lazy_commands(app):
 
 
 def test_the_api_page_lists_each_route_once(sqlite_consortium):
-    page = (ROOT / "docs" / "api.md").read_text().partition("## Routes")[2]
+    pages = (ROOT / "docs").glob("api*.md")
+    page = "".join(one.read_text().partition("## Routes")[2] for one in pages)
     listed = re.findall(r"`(GET|POST|PUT|PATCH|DELETE) (/\S*?)`", page)
     served = [(method, path) for method, path, _ in operations(sqlite_consortium.http())]
     assert sorted(listed) == sorted(served)

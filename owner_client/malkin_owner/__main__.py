@@ -7,6 +7,7 @@ import sys
 
 from malkin_core.cli import terminal
 from malkin_core.cli.lazy import lazy_commands
+from malkin_owner import table_changes, table_ledger, table_notes, table_pipelines, table_settle
 
 COMMANDS = {
     "verdicts": {
@@ -45,6 +46,9 @@ COMMANDS = {
         "doctor": "Say why this client cannot work, and what to do about it.",
     },
 }
+for _table in (table_ledger, table_changes, table_notes, table_pipelines, table_settle):
+    for _module, _more in _table.COMMANDS.items():
+        COMMANDS.setdefault(_module, {}).update(_more)
 
 app = terminal.new_app(
     "Classify malware with a consortium. Your files stay here: only small tensors are sent.",

@@ -27,6 +27,11 @@ from malkin_core.wire.portable import PortableChoice
 from malkin_core.wire.samples import KeyCheck, Withdrawal
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE, Verdict
+from malkin_owner.client_changes import ChangesMethods
+from malkin_owner.client_ledger import LedgerMethods
+from malkin_owner.client_notes import NotesMethods
+from malkin_owner.client_pipelines import PipelinesMethods
+from malkin_owner.client_settle import SettleMethods
 from malkin_owner.results import (
     NEIGHBOURS,
     PAIRS,
@@ -79,7 +84,7 @@ def _opens_archives(
     return with_passwords
 
 
-class Client:
+class Client(LedgerMethods, ChangesMethods, NotesMethods, PipelinesMethods, SettleMethods):
     """An owner's link to its server. `home` defaults to `MALKIN_OWNER_HOME`.
 
     `password` is one or several to try on archives, besides `infected`. It is never stored.

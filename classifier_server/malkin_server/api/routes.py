@@ -22,6 +22,14 @@ from malkin_server.actions import (
     verdicts,
 )
 from malkin_server.actions.context import Server, User
+from malkin_server.api import (
+    routes_changes,
+    routes_console,
+    routes_ledger,
+    routes_notes,
+    routes_people,
+    routes_settle,
+)
 from malkin_server.api.routing import Route
 
 RetryKey = Annotated[
@@ -190,3 +198,13 @@ ROUTES = {
         Route("POST", "/admin/rounds/{id}/drop-outs", rounds.drop_owners),
     ],
 }
+for _table in (
+    routes_people,
+    routes_ledger,
+    routes_changes,
+    routes_notes,
+    routes_settle,
+    routes_console,
+):
+    for _tag, _more in _table.ROUTES.items():
+        ROUTES.setdefault(_tag, []).extend(_more)

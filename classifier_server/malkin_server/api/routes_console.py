@@ -1,0 +1,5 @@
+"""More routes."""
+
+from malkin_server.api.routing import Route
+
+ROUTES: dict[str, list[Route]] = {}

@@ -1,0 +1,7 @@
+"""More of the client."""
+
+from malkin_owner.state.session import OwnerSession
+
+
+class ChangesMethods:
+    session: OwnerSession

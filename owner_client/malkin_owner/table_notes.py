@@ -1,0 +1,3 @@
+"""More commands."""
+
+COMMANDS: dict[str, dict[str, str]] = {}
