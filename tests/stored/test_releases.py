@@ -44,9 +44,17 @@ def check(release, folder, database_url=None):
             for name, opinion in recorded["members"].items():
                 assert verdict["members"][name] == pytest.approx(opinion, abs=0.011)
 
-            [model] = consortium.admin.get("/admin/models")
+            if "red" in expected:
+                [red] = [sample for sample in owner.samples() if sample.tlp == "red"]
+                assert red.id == expected["red"]
+                verdict = owner.classify(release / "sample.tensor", local=True)
+                recorded = expected["local verdict"]
+                assert (verdict.family, verdict.model) == (recorded["family"], recorded["model"])
+                assert [model.version for model in owner.pull_models()] == [verdict.model]
+
+            model = max(consortium.admin.get("/admin/models"), key=lambda one: one["version"])
             assert model["figures"]["accuracy"] == model["report"]["accuracy"] is not None
-            assert Visitor(consortium, "admin").get("/models/1").status_code == 200
+            assert Visitor(consortium, "admin").get(f"/models/{model['version']}").is_success
 
             again = owner.encoder().for_upload(owner.ledger.sample(expected["sample"]))
             old, new = Tensor.from_bytes(tensor), Tensor.from_bytes(again)
