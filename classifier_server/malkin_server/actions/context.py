@@ -1,4 +1,8 @@
-"""What every action works with: the server, the user, and the check for admins."""
+"""What every action works with: the server, the user, and the checks of scope and role.
+
+An action says who may call it with `@needs(Scope.CLASSIFY)`, `@needs(Scope.UPLOAD)`,
+`@needs(Scope.MANAGE)` or `@admin_only`. One that says nothing is closed to all but managers.
+"""
 
 import asyncio
 import math
@@ -14,7 +18,7 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from malkin_core.errors import ForbiddenError, InputError, RateLimitError
-from malkin_core.wire.accounts import Role
+from malkin_core.wire.accounts import Role, Scope
 from malkin_core.wire.coding import MAX_BATCH
 from malkin_core.wire.samples import SAMPLE_ID_PATTERN
 from malkin_server.analysis.similarity import Similarity
@@ -120,19 +124,38 @@ class Server:
 
 
 class User:
-    """An account that has shown a valid token to this server."""
+    """Somebody who has shown a valid token to this server. `id` and `name` are the account's.
 
-    def __init__(self, server: Server, caller: Caller) -> None:
-        self.server, self.caller = server, caller
+    `needed` is the scope that the running action needs. Without it, the server is out of reach.
+    """
+
+    def __init__(self, server: Server, caller: Caller, needed: Scope = Scope.MANAGE) -> None:
+        self._server, self.caller, self._needed = server, caller, needed
         self.id, self.name = caller.id, caller.name
 
     @property
+    def server(self) -> Server:
+        self.require(self._needed)
+        return self._server
+
+    @property
     def is_admin(self) -> bool:
-        return self.caller.role is Role.ADMIN
+        return self.caller.role is Role.ADMIN and self.may(Scope.MANAGE)
+
+    def may(self, scope: Scope) -> bool:
+        return self.caller.scope.includes(scope)
+
+    def require(self, scope: Scope) -> None:
+        if not self.may(scope):
+            raise ForbiddenError(
+                f"this needs the scope {scope}, and your token has the scope {self.caller.scope}: "
+                "ask a manager of your account"
+            )
 
     def require_admin(self) -> None:
-        if not self.is_admin:
+        if self.caller.role is not Role.ADMIN:
             raise ForbiddenError("this needs an admin's token")
+        self.require(Scope.MANAGE)
 
     def charge(self, tensors: int) -> None:
         """Count this request as so many tensors against the rate limit."""
@@ -154,6 +177,29 @@ class User:
         with self.server.database.write() as connection:
             yield connection
         then()
+
+
+class needs:  # noqa: N801
+    """Open an action to this scope and the higher ones. Others are refused before it starts."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __call__(
+        self, action: Callable[Concatenate[User, P], T]
+    ) -> Callable[Concatenate[User, P], T]:
+        @wraps(action)
+        def checked(user: User, /, *args: P.args, **kwargs: P.kwargs) -> T:
+            user.require(self._scope)
+            return action(User(user._server, user.caller, self._scope), *args, **kwargs)
+
+        vars(checked)["scope"] = self._scope
+        return checked
+
+
+def scope_of(action: Callable[..., object]) -> Scope:
+    """Return the least scope that may call an action."""
+    return getattr(action, "scope", Scope.MANAGE)
 
 
 def admin_only(action: Callable[Concatenate[User, P], T]) -> Callable[Concatenate[User, P], T]:

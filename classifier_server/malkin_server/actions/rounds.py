@@ -7,7 +7,8 @@ from pydantic import Field
 from malkin_core.errors import ConflictError
 from malkin_core.kinds import FIRST_KINDS
 from malkin_core.wire import rounds as wire
-from malkin_server.actions.context import AllKinds, PageSize, ShortId, User, admin_only
+from malkin_core.wire.accounts import Scope
+from malkin_server.actions.context import AllKinds, PageSize, ShortId, User, admin_only, needs
 from malkin_server.rounds import lifecycle, steps
 from malkin_server.store import round_state
 
@@ -20,16 +21,19 @@ def _caught_up(user: User) -> User:
     return user
 
 
+@needs(Scope.UPLOAD)
 def own_rounds(user: User, limit: PageSize = 10, all_kinds: AllKinds = False) -> list[wire.Round]:
     """The rounds that the caller was asked to: open ones first, then the newest."""
     found = _caught_up(user).fetch(round_state.recent, limit, user.id)
     return [round_ for round_ in found if all_kinds or round_.kind in FIRST_KINDS]
 
 
+@needs(Scope.UPLOAD)
 def own_round(user: User, id: ShortId) -> wire.Round:
     return _caught_up(user).fetch(round_state.get, id, user.id)
 
 
+@needs(Scope.UPLOAD)
 def round_opcodes(user: User, id: ShortId) -> list[str]:
     """The opcodes to count or, once they are counted, the vocabulary."""
     with _caught_up(user).read() as connection:
@@ -37,6 +41,7 @@ def round_opcodes(user: User, id: ShortId) -> list[str]:
         return round_state.opcodes(connection, id)
 
 
+@needs(Scope.UPLOAD)
 def attend(user: User, id: ShortId, present: bool = True, version: int = 1) -> None:
     """Say that the caller is at work on the round, so that the others wait. It soon lapses.
 
@@ -51,6 +56,7 @@ def attend(user: User, id: ShortId, present: bool = True, version: int = 1) -> N
         round_state.attend(connection, id, user.id, wire.PRESENCE_SECONDS if present else 0)
 
 
+@needs(Scope.UPLOAD)
 def take_step(
     user: User, id: ShortId, attempt: Attempt, step: wire.Step, message: bytes
 ) -> wire.Round:

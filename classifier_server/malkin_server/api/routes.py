@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from malkin_core.errors import InputError, NotFoundError
 from malkin_core.kinds import Kind
-from malkin_core.wire.accounts import Grant, JoinRequest
+from malkin_core.wire.accounts import Grant, JoinRequest, Scope
 from malkin_core.wire.coding import Health, encode, read_request
 from malkin_core.wire.samples import Receipt, Receipts, SampleBatch, UploadMarks
 from malkin_core.wire.training import Job, RetrainingRequest
@@ -21,7 +21,7 @@ from malkin_server.actions import (
     training,
     verdicts,
 )
-from malkin_server.actions.context import Server, User
+from malkin_server.actions.context import Server, User, needs
 from malkin_server.api import (
     routes_changes,
     routes_console,
@@ -43,6 +43,7 @@ RetryKey = Annotated[
 ]
 
 
+@needs(Scope.UPLOAD)
 def upload(user: User, http: Request, body: bytes | SampleBatch) -> Receipt | Receipts:
     """Store one bare tensor, marked by the query, or a JSON batch. The answer means durable."""
     if isinstance(body, bytes):
@@ -63,6 +64,7 @@ def retrain(admin: User, request: RetrainingRequest) -> Response:
     return Response(encode(job), 202, {"Location": f"/admin/jobs/{job.id}"}, "application/json")
 
 
+@needs(Scope.CLASSIFY)
 def portable_model(
     user: User, kind: Kind, if_none_match: Annotated[str, Header()] = ""
 ) -> Response:

@@ -3,6 +3,7 @@
     def drop_owners(admin: User, id: ShortId, request: DropRequest) -> Round
 
 - The first parameter gets the `User` or, on a route that has none, the `Server`.
+- The function's `@needs` gives the route's scope. Without one, the route is for managers only.
 - A parameter of a `Body` type gets the validated JSON, and one of `bytes` the bare body. With
   `bytes | TensorBatch`, the request's content type decides.
 - A parameter named `http` gets the `Request`.
@@ -23,7 +24,7 @@ from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
 from malkin_core.wire.coding import Body, Problem, encode, read_request
-from malkin_server.actions.context import User
+from malkin_server.actions.context import User, scope_of
 from malkin_server.api.gate import PROBLEM_TYPE, PUBLIC_PATHS
 
 _JSON = "application/json"
@@ -102,16 +103,18 @@ async def _require_admin(request: Request) -> None:
 def _endpoint(route: Route) -> Callable[..., Any]:
     first, *others = route.parameters
     body_name, body_types = route.body
-    call = route.function
-    if not inspect.iscoroutinefunction(call):
+    call, scope = route.function, scope_of(route.function)
+    if not inspect.iscoroutinefunction(inspect.unwrap(call)):
         call = partial(run_in_threadpool, call)
 
     async def endpoint(http: Request, **arguments: object) -> Response:
+        who = http.state.user if first.annotation is User else http.app.state.server
+        if first.annotation is User:
+            who.require(scope)
         if body_name:
             arguments[body_name] = await _read_body(http, body_types)
         if takes_request:
             arguments["http"] = http
-        who = http.state.user if first.annotation is User else http.app.state.server
         return _respond(await call(who, **arguments), route.status)
 
     takes_request = any(parameter.name == "http" for parameter in others)

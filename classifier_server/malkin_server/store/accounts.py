@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from malkin_core.errors import AuthenticationError, ConflictError, NotFoundError
 from malkin_core.labels.names import name_key
-from malkin_core.wire.accounts import SERVER_ACTOR, Account, Role, Token, TokenOrigin
+from malkin_core.wire.accounts import SERVER_ACTOR, Account, Role, Scope, Token, TokenOrigin
 from malkin_server import crypto
 from malkin_server.store import portable
 from malkin_server.store.database import read_row
@@ -30,6 +30,7 @@ class Caller:
     token_supersedes: bool = False
     is_session: bool = False
     token_id: str | None = None
+    scope: Scope = Scope.MANAGE
 
 
 def open_account(connection: sa.Connection, name: str, role: Role) -> Caller:

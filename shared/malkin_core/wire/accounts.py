@@ -23,6 +23,20 @@ class Role(OpenEnum):
     ADMIN = "admin"
 
 
+class Scope(OpenEnum):
+    """What a user or a token may do. Each scope includes those before it."""
+
+    CLASSIFY = "classify"  # Ask for verdicts, and see nothing of the account's samples.
+    UPLOAD = "upload"  # Store, see, change and withdraw the account's samples.
+    MANAGE = "manage"  # Decide for the account: its users, their tokens, and what it shares.
+
+    def includes(self, other: "Scope") -> bool:
+        return _SCOPES.index(self) >= _SCOPES.index(other)
+
+
+_SCOPES = tuple(Scope)
+
+
 class JoinRequest(Body):
     secret: str
 
