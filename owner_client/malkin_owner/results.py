@@ -1,6 +1,6 @@
 """What the client returns, and the options that several of its methods take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from enum import StrEnum
 from pathlib import Path
@@ -16,6 +16,8 @@ from malkin_core.wire.verdicts import Verdict
 # How much the analysis methods return by default.
 NEIGHBOURS = 10
 PAIRS = 10
+
+DEFAULT_CURSOR = "default"
 
 
 class ExportFormat(StrEnum):
@@ -82,6 +84,47 @@ class OwnSample(StoredSample):
     """A stored or red sample, with the files that it came from, which only the ledger knows."""
 
     paths: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A sample whose verdict changed. `previous` is the family that it had, or None for unknown.
+
+    `is_first` says that it had no verdict at all. `local` says that the sample is red, and judged
+    by the portable model. A sample that the ledger does not know has no `paths` or `sha256`.
+    """
+
+    id: str
+    kind: Kind
+    label: str | None
+    tlp: Tlp
+    verdict: Verdict
+    previous: str | None
+    is_first: bool
+    paths: list[str]
+    sha256: str | None
+    local: bool
+
+    def to_json(self) -> dict[str, object]:
+        """Return a verdict line. Its `path` is the first of the `paths`."""
+        others = {name: value for name, value in vars(self).items() if name != "verdict"}
+        return {"path": next(iter(self.paths), None), **plain(self.verdict), **others}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`counts` is by the verdict before and the verdict now: a family, "unknown", or None for none.
+
+    The server has still to judge `waiting` of the account's `samples`; their changes come later.
+    """
+
+    changes: list[Change]
+    counts: dict[tuple[str | None, str], int]
+    waiting: int
+    samples: int
+
+    def __iter__(self) -> Iterator[Change]:
+        return iter(self.changes)
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,3 @@
-"""More commands."""
+"""The command for changed verdicts."""
 
-COMMANDS: dict[str, dict[str, str]] = {}
+COMMANDS = {"changes": {"changes": "Show your samples whose verdict changed since the last call."}}

@@ -9,18 +9,22 @@ from malkin_core.codecs.tensor import Tensor
 from malkin_core.errors import ConflictError
 from malkin_core.kinds import FIRST_KINDS, Kind
 from malkin_core.wire import samples as wire
+from malkin_core.wire.accounts import Scope
+from malkin_core.wire.changes import name_of
 from malkin_core.wire.states import SampleState
-from malkin_server.actions.context import AfterId, AllKinds, PageSize, SampleId, User, each
+from malkin_server.actions.context import AfterId, AllKinds, PageSize, SampleId, User, each, needs
 from malkin_server.runtime.inference import judge
-from malkin_server.store import identities, samples, uploads, withdrawals
+from malkin_server.store import identities, samples, uploads, verdicts, withdrawals
 
 
+@needs(Scope.UPLOAD)
 def upload_one(user: User, tensor: bytes, marks: wire.UploadMarks) -> wire.Receipt:
     # One tensor with an id names its sample. A batch may be a whole folder.
     sample = wire.NewSample(**marks.fields(), tensor=tensor, named=marks.id is not None)
     return _store(user, wire.SampleBatch([sample]), [Tensor.from_bytes(tensor)]).receipts[0]
 
 
+@needs(Scope.UPLOAD)
 def upload_batch(user: User, batch: wire.SampleBatch) -> wire.Receipts:
     user.charge(len(batch.samples))
     return _store(user, batch, each(Tensor.from_bytes, (one.tensor for one in batch.samples)))
@@ -44,20 +48,27 @@ def _store(user: User, batch: wire.SampleBatch, tensors: list[Tensor]) -> wire.R
         )
         for tensor, codec, sample in zip(tensors, codecs, batch.samples, strict=True)
     ]
+    judged = judge(tensors, [inference.ready_for(tensor) for tensor in tensors])
     with user.write() as connection:
         has_key = key_check is not None and identities.offer_key(connection, user.caller, key_check)
         outcomes = uploads.store(connection, user.caller, new, has_key)
-    served = [
-        inference.ready_for(tensor) if state.is_stored else None
-        for tensor, (state, _) in zip(tensors, outcomes, strict=True)
-    ]
+        # Nobody is shown the verdict on a sample that a sync stores again.
+        shown = {
+            state.id: name_of(verdict)
+            for (state, status), verdict, upload in zip(outcomes, judged, new, strict=True)
+            if verdict and status is wire.UploadStatus.STORED and not upload.known
+        }
+        verdicts.note_uploads(connection, user.id, shown)
     receipts = [
-        wire.Receipt(state.id, status, verdict, state.tlp if state.is_stored else None)
-        for (state, status), verdict in zip(outcomes, judge(tensors, served), strict=True)
+        wire.Receipt(state.id, status, verdict, state.tlp)
+        if state.is_stored
+        else wire.Receipt(state.id, status, None, None)
+        for (state, status), verdict in zip(outcomes, judged, strict=True)
     ]
     return wire.Receipts(receipts, [state for state, _ in outcomes] if key_check else UNSET)
 
 
+@needs(Scope.UPLOAD)
 def list_samples(
     user: User, limit: PageSize = 100, after: AfterId = None, all_kinds: AllKinds = False
 ) -> list[wire.StoredSample]:
@@ -70,6 +81,7 @@ def _listed(all_kinds: bool) -> tuple[Kind, ...]:
     return tuple(Kind) if all_kinds else FIRST_KINDS
 
 
+@needs(Scope.UPLOAD)
 def get_sample(user: User, id: SampleId) -> wire.StoredSample:
     if not (found := user.fetch(samples.page, user.caller, 1, ids=[id])):
         raise samples.no_such_sample(id)
@@ -81,6 +93,7 @@ def _renamed(user: User, sample: wire.StoredSample) -> wire.StoredSample:
     return replace(sample, family=user.server.inference.shown_name(sample.kind, sample.family))
 
 
+@needs(Scope.UPLOAD)
 def relabel(user: User, request: wire.Relabelling) -> None:
     """Change family or TLP. Turning a sample red takes it out of the models."""
     asked = {"family": request.family, "tlp": request.tlp or UNSET}
@@ -89,6 +102,7 @@ def relabel(user: User, request: wire.Relabelling) -> None:
         samples.relabel(connection, user.caller, request.ids, changes)
 
 
+@needs(Scope.UPLOAD)
 def withdraw_one(user: User, id: SampleId) -> None:
     """Erase a sample. `GET /withdrawals` tells when the models have lost it too."""
     with user.write() as connection:
@@ -96,6 +110,7 @@ def withdraw_one(user: User, id: SampleId) -> None:
             raise samples.no_such_sample(id)
 
 
+@needs(Scope.UPLOAD)
 def withdraw(user: User, request: wire.WithdrawalRequest) -> wire.Withdrawn:
     """Erase many samples. Repeating this is safe: ids that are not stored are not counted."""
     with user.write() as connection:
@@ -110,6 +125,7 @@ def withdraw(user: User, request: wire.WithdrawalRequest) -> wire.Withdrawn:
         return wire.Withdrawn(samples.withdraw(connection, user.name, user.caller, ids))
 
 
+@needs(Scope.UPLOAD)
 def list_withdrawals(
     user: User, limit: PageSize = 100, after: AfterId = None, all_kinds: AllKinds = False
 ) -> list[wire.Withdrawal]:
@@ -117,27 +133,32 @@ def list_withdrawals(
     return user.fetch(withdrawals.page, user.caller, limit, after, _listed(all_kinds))
 
 
+@needs(Scope.UPLOAD)
 def check_key(user: User, key_check: SampleId) -> wire.KeyStatus:
     """Tell whether a key's check value is the account's."""
     return user.fetch(identities.key_status, user.caller, key_check)
 
 
+@needs(Scope.MANAGE)
 def replace_key(user: User, request: wire.KeyCheck) -> None:
     """Make another key the account's, when the first is lost."""
     with user.write() as connection:
         identities.replace_key(connection, user.caller, request.key_check)
 
 
+@needs(Scope.UPLOAD)
 def list_states(user: User, limit: PageSize = 100, after: AfterId = None) -> list[SampleState]:
     """One page of stored and withdrawn samples, in the order of ids."""
     return user.fetch(identities.page, user.caller, limit, after)
 
 
+@needs(Scope.UPLOAD)
 def look_up(user: User, request: wire.LookUp) -> list[SampleState]:
     """The states that these ids or file ids stand for. Unknown ones are left out."""
     return user.fetch(identities.look_up, user.caller, request.ids)
 
 
+@needs(Scope.UPLOAD)
 def restore_states(user: User, request: wire.KnownStates) -> None:
     """Redo the changes that a restored backup has lost. Later changes stay."""
     user.charge(len(request.states))
@@ -145,6 +166,7 @@ def restore_states(user: User, request: wire.KnownStates) -> None:
         identities.restore(connection, user.caller, [known.state() for known in request.states])
 
 
+@needs(Scope.UPLOAD)
 def claim_files(user: User, request: wire.FileClaims) -> None:
     """Tie samples that were stored without a file id to their files."""
     with user.write() as connection:

@@ -9,8 +9,9 @@ from starlette.concurrency import run_in_threadpool
 from malkin_core.codecs.tensor import Tensor
 from malkin_core.kinds import FIRST_KINDS
 from malkin_core.wire import verdicts as wire
+from malkin_core.wire.accounts import Scope
 from malkin_models.serving.grouping import MAX_UNKNOWN
-from malkin_server.actions.context import AfterId, AllKinds, PageSize, User, admin_only, each
+from malkin_server.actions.context import AfterId, AllKinds, PageSize, User, admin_only, each, needs
 from malkin_server.analysis import emerging
 from malkin_server.runtime.inference import judge
 from malkin_server.store import samples, stored_tensors
@@ -22,6 +23,7 @@ Neighbours = Annotated[int, Field(ge=1, le=100, description="Own samples, and as
 ClusterSize = Annotated[int, Field(ge=2, le=MAX_UNKNOWN)]
 
 
+@needs(Scope.CLASSIFY)
 async def classify(user: User, body: bytes | wire.TensorBatch) -> wire.Verdict | wire.Verdicts:
     """Judge one bare tensor, or a JSON batch. Nothing is stored."""
     if isinstance(body, wire.TensorBatch):
@@ -39,6 +41,7 @@ def _classify_batch(user: User, batch: wire.TensorBatch) -> wire.Verdicts:
     return wire.Verdicts(cast(list[wire.Verdict], judge(tensors, served)))
 
 
+@needs(Scope.UPLOAD)
 def similar(user: User, body: bytes | wire.TensorBatch, limit: Neighbours = 10) -> wire.Matches:
     """The nearest own samples, and others' green ones, to one sample. Nothing is stored.
 
@@ -52,6 +55,7 @@ def similar(user: User, body: bytes | wire.TensorBatch, limit: Neighbours = 10) 
     return user.server.similarity.search(user.id, tensors, limit)
 
 
+@needs(Scope.UPLOAD)
 def stored_verdicts(
     user: User, limit: PageSize = 100, after: AfterId = None
 ) -> list[wire.StoredVerdict]:
@@ -67,6 +71,7 @@ def stored_verdicts(
     return [wire.StoredVerdict(*pair) for pair in verdicts.items()]
 
 
+@needs(Scope.UPLOAD)
 def own_clusters(
     user: User, min_size: ClusterSize = wire.DEFAULT_CLUSTER_SIZE, all_kinds: AllKinds = False
 ) -> wire.OwnClusters:

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from malkin_core.codecs.codec import Codec
 from malkin_core.codecs.tensor import Tensor
@@ -38,9 +39,22 @@ class Served:
     model: Model
     registry: dict[str, str]
     names: tuple[str, ...]
+    registry_revision: int = 0
 
     def verdicts(self, tensors: Sequence[Tensor]) -> list[Verdict]:
         return give_verdicts(self.model, self.names, self.version, tensors)
+
+    def shown_name(self, label: str) -> str:
+        """Return a label as an owner may see it.
+
+        The registry's name may come from a hidden sample, so it is used only if verdicts show it.
+        """
+        name = self.registry.get(name_key(label), label)
+        return name if name in self._shown else label
+
+    @cached_property
+    def _shown(self) -> frozenset[str]:
+        return frozenset(self.names)
 
 
 class Inference:
@@ -106,13 +120,8 @@ class Inference:
         return served
 
     def shown_name(self, kind: Kind, label: str | None) -> str | None:
-        """Return a label as an owner may see it.
-
-        The registry's name may come from a hidden sample, so it is used only if verdicts show it.
-        """
         served = self.served.get(kind)
-        name = served.registry.get(name_key(label or "")) if served else None
-        return name if served and name in served.names else label
+        return served.shown_name(label) if served and label else label
 
     def _follow_store(self) -> dict[Kind, kinds.KindState]:
         with self._database.read() as connection:
@@ -120,13 +129,13 @@ class Inference:
             for kind, state in states.items():
                 wanted = state.model_version, state.registry_revision
                 if self._seen.get(kind) != wanted:
-                    self._serve(connection, kind, state.model_version)
+                    self._serve(connection, kind, state)
                     self._seen[kind] = wanted
         return states
 
-    def _serve(self, connection: Connection, kind: Kind, version: int | None) -> None:
+    def _serve(self, connection: Connection, kind: Kind, state: kinds.KindState) -> None:
         self._unreadable.pop(kind, None)
-        if version is None:
+        if (version := state.model_version) is None:
             self.served.pop(kind, None)
             return
         previous = self.served.get(kind)
@@ -144,7 +153,7 @@ class Inference:
         registry = families.registry(connection, kind)
         names = shown_names(model.families, registry)
         self._codecs[model.codec_id] = codecs.load(connection, model.codec_id)
-        self.served[kind] = Served(version, model, registry, names)
+        self.served[kind] = Served(version, model, registry, names, state.registry_revision)
         log.info("serving a model", extra={"kind": kind, "version": version})
 
 

@@ -34,6 +34,11 @@ def values_of(rows: Sequence[Any], shape: tuple[int, ...]) -> NDArray[np.float32
     return dequantise(*decode_blobs([row[0] for row in rows], [row[1] for row in rows], shape))
 
 
+def tensors_of(rows: Sequence[Any], model: Model) -> list[Tensor]:
+    arrays = decode_blobs([row[0] for row in rows], [row[1] for row in rows], model.shape)
+    return [Tensor(model.codec_id, codes, scales) for codes, scales in zip(*arrays, strict=True)]
+
+
 def outdated(connection: sa.Connection, kind: Kind, since: int) -> dict[int, list[int]]:
     """Return, by account, the numbers of samples changed or withdrawn after this revision."""
     numbers = defaultdict(list)
@@ -103,9 +108,7 @@ def by_id(
         tensors.c.codec_id == model.codec_id,
     )
     rows = connection.execute(query).all()
-    arrays = decode_blobs([row.codes for row in rows], [row.scales for row in rows], model.shape)
-    decoded = zip(rows, *arrays, strict=True)
-    return {row.id: Tensor(model.codec_id, codes, scales) for row, codes, scales in decoded}
+    return dict(zip((row.id for row in rows), tensors_of(rows, model), strict=True))
 
 
 def across_families(

@@ -31,6 +31,7 @@ from malkin_owner.samples.batches import id_batches
 from malkin_owner.samples.tracking import Found, Tracker
 from malkin_owner.state.ledger import ANY_PATH, Ledger, Reference, absolute, file_name
 from malkin_owner.state.red import RedMark, as_any_kind
+from malkin_owner.state.reported import Reported
 from malkin_owner.state.session import OwnerSession
 
 # A target, a sample that it may stand for, and the file's path if that had to be read.
@@ -237,6 +238,7 @@ def withdraw(
     erased = tracker.erase(found) if found else []
     keeping.withdraw_still_stored(session)
     session.red.forget_samples(red)
+    Reported(session.home).forget([*found, *kept])
     if wait and session.home.has_joined:
         _wait_until_complete(Tracker(session), found)
     return erased + kept
@@ -249,6 +251,7 @@ def withdraw_all(session: OwnerSession, wait: bool) -> int:
     tracked = tracker.track([Reference(id_, None) for id_ in ids])
     erased = tracker.erase({sample.id: (sample, ANY_PATH) for sample in tracked})
     session.red.forget_samples(red := session.red.all())
+    Reported(session.home).forget(None)
     count = len({*erased, *(mark.id for mark in red if mark.id)})
     stored_meanwhile = tracker.connection.post("/withdrawals", WithdrawalRequest("all"), Withdrawn)
     if wait:

@@ -1,0 +1,114 @@
+"""Judge stored samples again when the model changes, a batch at a time.
+
+A worker does this for everybody, and a request for its own account. Each batch is judged outside
+the write lock, and stored only if nobody else has stored it and the model is still served.
+"""
+
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from malkin_core.kinds import Kind
+from malkin_core.wire.changes import UNKNOWN
+from malkin_models.serving.verdicts import is_family
+from malkin_server.runtime.inference import Inference, Served
+from malkin_server.store import Connection, kinds, stored_tensors, sweeps, verdicts
+from malkin_server.store.database import Database
+from malkin_server.store.sweeps import Holding
+
+BATCH = 500
+# A request finishes a sweep of up to this many samples. It leaves longer ones to the workers.
+MOST_AT_ONCE = 5000
+_SHIFT_SECONDS = 1.0
+
+
+class Sweeper:
+    """A worker's part. Accounts take turns, so that a large one holds up no small one."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._inference = database, Inference(database)
+        self._queue: deque[Holding] = deque()
+
+    def work(self) -> bool:
+        """Judge samples for a moment. Return whether more are waiting."""
+        self._inference.refresh()
+        served = dict(self._inference.served)
+        with self._database.read() as connection:
+            due = sweeps.due(connection, served)
+        queued = set(self._queue)
+        self._queue.extend(holding for holding in due if holding not in queued)
+        deadline = time.monotonic() + _SHIFT_SECONDS
+        while self._queue and time.monotonic() < deadline:
+            holding = self._queue.popleft()
+            model = served.get(holding.kind)
+            if model and step(self._database, model, holding):
+                self._queue.append(holding)
+        return bool(self._queue)
+
+
+def catch_up(database: Database, served: Mapping[Kind, Served], account_id: int) -> tuple[int, int]:
+    """Do a request's part of an account's sweeps. Return how many it judged, and how many wait."""
+    judged = 0
+    with database.read() as connection:
+        due = sweeps.due(connection, served, account_id)
+    for holding in due:
+        # A second sweep takes what was uploaded while the first was unfinished.
+        for _ in range(2):
+            while waiting := step(database, served[holding.kind], holding):
+                judged += BATCH
+                if waiting > MOST_AT_ONCE:
+                    break
+            if waiting:
+                break
+    with database.read() as connection:
+        return judged, count_waiting(connection, served, account_id)
+
+
+def count_waiting(connection: Connection, served: Mapping[Kind, Served], account_id: int) -> int:
+    """Count the samples whose stored verdicts may be an earlier model's."""
+    states = kinds.states(connection)
+    return sum(
+        sweeps.plan(
+            connection, holding, states[holding.kind], sweeps.load(connection, holding)
+        ).waiting
+        for holding in sweeps.due(connection, served, account_id)
+    )
+
+
+def step(database: Database, served: Served, holding: Holding) -> int:
+    """Judge the next batch. Return how many samples this model has still to judge."""
+    with database.read() as connection:
+        state, old = kinds.states(connection)[holding.kind], sweeps.load(connection, holding)
+        if not is_served(served, state):
+            return 0
+        sweep = sweeps.plan(connection, holding, state, old)
+        if not sweep.waiting:
+            return 0
+        rows = sweeps.next_rows(connection, holding, sweep, served.model.codec_id, BATCH)
+    judged = list(zip(rows, _names(served, rows), strict=True))
+    sweep = sweep.after(rows, is_span_done=len(rows) < BATCH)
+    with database.write() as connection:
+        if not is_served(served, kinds.states(connection)[holding.kind]):
+            return 0
+        if sweeps.load(connection, holding) == old:
+            verdicts.record(connection, holding.account_id, judged, served.shown_name)
+            sweeps.save(connection, holding, sweep)
+    return max(1, sweep.waiting) if sweep.spans else 0
+
+
+def is_served(served: Served, state: kinds.KindState) -> bool:
+    loaded = served.version, served.registry_revision
+    return loaded == (state.model_version, state.registry_revision)
+
+
+def _names(served: Served, rows: Sequence[Any]) -> list[str | None]:
+    """Name each row's verdict. A row without a tensor gets None."""
+    readable = [row for row in rows if row.codes is not None]
+    names = {}
+    if readable:
+        found = served.model.predict(stored_tensors.values_of(readable, served.model.shape))
+        for row, best, known in zip(readable, found.best.tolist(), found.known, strict=True):
+            name = served.names[best]
+            names[row.number] = name if known and is_family(name) else UNKNOWN
+    return [names.get(row.number) for row in rows]
