@@ -119,7 +119,7 @@ def _with_verdicts(
 
 def _judge(user: User, kind: Kind, served: Served | None, numbers: list[int]) -> dict[int, Verdict]:
     """Judge samples, and store what differs: a reader's next news must start from this."""
-    rows = user.fetch(verdicts.with_tensors, numbers, served and served.model.codec_id)
+    rows = user.fetch(verdicts.with_tensors, numbers, served.model.codec_id if served else None)
     found = {}
     if served and (readable := [row for row in rows if row.codes is not None]):
         given = served.verdicts(stored_tensors.tensors_of(readable, served.model))

@@ -116,7 +116,7 @@ class Reading:
         return found
 
     def _present_names(self, names: set[tuple[Kind, str]]) -> dict[tuple[Kind, str], str]:
-        present = {}
+        present: dict[tuple[Kind, str], str] = {}
         for kind in {kind for kind, _ in names}:
             old = sorted(name for of_kind, name in names if of_kind is kind)
             new = self.session.connection.post("/changes/names", Names(kind, old), list[str])
@@ -148,7 +148,12 @@ class Reading:
         files = self.session.ledger.files([one.id for one in found]) if found else {}
         for one in found:
             yield Change(
-                **one._asdict() | {"previous": None if one.previous == UNKNOWN else one.previous},
+                one.id,
+                one.kind,
+                one.label,
+                one.tlp,
+                one.verdict,
+                previous=None if one.previous == UNKNOWN else one.previous,
                 is_first=one.previous is None,
                 paths=[path for path, _ in files[one.id]],
                 sha256=next((sha256 for _, sha256 in files[one.id] if sha256), None),
