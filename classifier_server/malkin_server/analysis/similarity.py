@@ -16,6 +16,7 @@ from malkin_core.wire.verdicts import Match, Matches
 from malkin_models.arrays import Floats, Mask
 from malkin_models.serving.distances import embed, part_slices, shared_distances
 from malkin_server.analysis.index import Index, rounded
+from malkin_server.analysis.references import References
 from malkin_server.runtime.inference import Inference
 from malkin_server.store import server_state, stored_tensors
 from malkin_server.store.database import Database
@@ -47,11 +48,14 @@ class Similarity:
             with lock, self._database.read() as connection:
                 index.catch_up(connection)
 
-    def search(self, account_id: int, tensors: Sequence[Tensor], count: int) -> Matches:
+    def search(
+        self, account_id: int, tensors: Sequence[Tensor], count: int, leave_out: int | None = None
+    ) -> Matches:
         """Find the own and the shared samples nearest to one sample, given under several codecs.
 
         Own and shared samples never compete for a place: an owner could otherwise upload
-        tensors as yardsticks, and read an exact distance from the order.
+        tensors as yardsticks, and read an exact distance from the order. `leave_out` is the
+        number of an own sample.
         """
         kind, *other_kinds = {self._inference.codec_of(tensor).kind for tensor in tensors}
         by_codec = {tensor.codec_id: tensor for tensor in tensors}
@@ -67,6 +71,7 @@ class Similarity:
         with lock, self._database.read() as connection:
             index.catch_up(connection)
             own, shown = index.nearest(account_id, coarse, wanted)
+            own = [number for number in own if number != leave_out]
             other_codecs = sorted(index.codecs(account_id) - queries.keys())
             rows = stored_tensors.visible(connection, account_id, own + shown)
             secret = server_state.secret(connection)
@@ -82,11 +87,12 @@ class Similarity:
 
         name_of = partial(self._inference.shown_name, kind)
         mine = [Match(row.id, name_of(row.family), round(d, 3)) for d, row, *_ in nearest(own)]
-        shared = []
+        shared, references = [], References(secret, account_id)
         for _, row, vector, where in nearest(shown):
             # Equal tensors get one offset, or their owners' copies would average it away.
             distance = coarse_distance(queries[row.codec_id], vector, secret + row.codes, where)
-            shared.append(Match(None, name_of(row.family), distance))
+            reference = references.make(row.number, row.id)
+            shared.append(Match(None, name_of(row.family), distance, reference))
         shared.sort(key=lambda match: (match.distance, match.family or ""))
         return Matches(mine, shared, other_codecs)
 

@@ -24,5 +24,10 @@ def may_leave() -> sa.ColumnElement[bool]:
     return (samples.c.tlp == Tlp.GREEN) | (needs_consent() & consents)
 
 
+def is_shown() -> sa.ColumnElement[bool]:
+    """Select the samples that other owners may find, and ask their holder about."""
+    return samples.c.tlp.in_(VISIBLE_TO_OTHERS)
+
+
 def visible_to(account_id: int) -> sa.ColumnElement[bool]:
-    return (samples.c.account_id == account_id) | samples.c.tlp.in_(VISIBLE_TO_OTHERS)
+    return (samples.c.account_id == account_id) | is_shown()

@@ -2,12 +2,13 @@
 
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from malkin_core.cli.terminal import AsJson, example, fields_of, note, show
-from malkin_core.errors import NotAgreedError
+from malkin_core.errors import ForbiddenError, NotAgreedError, NotFoundError
 from malkin_owner.client import Client
 from malkin_owner.results import Proposal
 
@@ -33,7 +34,7 @@ def agree(
 def sending_client(local: bool | None = False) -> Client:
     """Open a client that may send tensors. If it will, first ask at a terminal about what is new.
 
-    A `local` of None goes by the owner's setting.
+    There it also mentions new notes. A `local` of None goes by the owner's setting.
     """
     client = Client(local=local)
     if client.home.is_local_by_default if local is None else local:
@@ -43,7 +44,20 @@ def sending_client(local: bool | None = False) -> Client:
         _tell(proposals)
         if _confirm():
             client.agree(proposals)
+    if is_attended:
+        _mention_notes(client)
     return client
+
+
+def _mention_notes(client: Client) -> None:
+    # This token may not see notes, or the server is too old to have any.
+    with suppress(ForbiddenError, NotFoundError):
+        counts = client.note_counts()
+        if counts.waiting or counts.new_answers:
+            note(
+                f"Notes waiting: {counts.waiting}. New answers: {counts.new_answers}. "
+                "See `owner notes`."
+            )
 
 
 def _tell(proposals: list[Proposal]) -> None:

@@ -1,5 +1,6 @@
 """Commands for analysts: similar samples, clusters and exports."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -19,19 +20,31 @@ from malkin_core.cli.terminal import (
 )
 from malkin_core.private_files import write_private
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
+from malkin_owner.analysis.searching import SharedNeighbour, is_id_or_hash
 from malkin_owner.client import Client
-from malkin_owner.commands import LedgerOption, LocalOption, OneFile, refuse_overwriting
+from malkin_owner.commands import LedgerOption, LocalOption, refuse_overwriting
 from malkin_owner.commands.agreeing import sending_client
-from malkin_owner.results import NEIGHBOURS, ExportFormat
+from malkin_owner.results import NEIGHBOURS, ExportFormat, Neighbour
 
 app = typer.Typer()
 
 _SHOWN = 5
 
 
-@app.command(epilog=example("owner similar suspect.asm", "owner similar suspect.asm -n 3 --json"))
+@app.command(
+    epilog=example(
+        "owner similar suspect.asm", "owner similar 9f2c41d07be8a3650c1d4e7f8a9b0c2d -n 3 --json"
+    )
+)
 def similar(
-    file: OneFile,
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE|ID",
+            readable=False,
+            help="A file, - for standard input, or the id or SHA-256 of one of your samples.",
+        ),
+    ],
     limit: Annotated[
         int,
         typer.Option(
@@ -46,20 +59,31 @@ def similar(
 ) -> None:
     """Show the nearest of your samples, and of others' TLP green ones. Nothing is stored."""
     with sending_client(local) as client:
-        neighbours = client.similar(file, limit=limit, format=format, kind=kind)
+        is_file = str(file) == "-" or os.path.lexists(file)
+        if not is_file and (is_id_or_hash(str(file)) or client.ledger.ids_under(file)):
+            neighbours = client.similar_to(file, limit=limit)
+        else:
+            neighbours = client.similar(file, limit=limit, format=format, kind=kind)
     if as_json:
         for neighbour in neighbours:
-            say_json(fields_of(neighbour) | {"path": next(iter(neighbour.paths), None)})
+            path = next(iter(neighbour.paths), None)
+            say_json(fields_of(neighbour) | {"path": path, "reference": _reference(neighbour)})
     elif neighbours:
         rows = [
             (f"{n.distance:.3f}", n.family, n.id, ", ".join(n.paths) or None)
             if n.own
-            else (f"~{n.distance:.1f}", n.family, "another owner's", None)
+            else (f"~{n.distance:.1f}", n.family, "another owner's", _reference(n))
             for n in neighbours
         ]
-        say_table(("DISTANCE", "FAMILY", "ID", "PATHS"), rows)
+        say_table(("DISTANCE", "FAMILY", "ID", "PATHS OR REFERENCE"), rows)
+        if any(map(_reference, neighbours)):
+            note("To ask a holder to get in touch: owner ask REFERENCE TEXT")
     else:
         note("There is no sample of this kind to compare it with.")
+
+
+def _reference(neighbour: Neighbour) -> str | None:
+    return neighbour.reference if isinstance(neighbour, SharedNeighbour) else None
 
 
 @app.command(epilog=example("owner clusters", "owner clusters --min-size 3 --json"))

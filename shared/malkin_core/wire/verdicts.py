@@ -64,11 +64,15 @@ class StoredVerdict:
 
 @dataclass(frozen=True)
 class Match:
-    """Another owner's sample has no `id`, and a coarse `distance`."""
+    """Another owner's sample has no `id`, a coarse `distance`, and a `reference` for a note.
+
+    The reference is another one in each search.
+    """
 
     id: str | None
     family: str | None
     distance: float
+    reference: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,196 @@
+"""Notes as their holders see, answer, dismiss and mute them.
+
+Whom a note reaches is worked out at each reading. So a withdrawal, a stricter TLP, a new label,
+a merge of families and a revocation all hold at once.
+"""
+
+import time
+from typing import Any
+
+import sqlalchemy as sa
+
+from malkin_core.errors import ConflictError, NotFoundError
+from malkin_core.labels.names import name_key
+from malkin_core.wire.notes import OPEN_DAYS, Mute, NotedSample, NoteState, ReceivedNote
+from malkin_core.wire.states import Tlp
+from malkin_server import crypto
+from malkin_server.store import kinds, sharing
+from malkin_server.store.database import iso_time
+from malkin_server.store.notes import is_younger_than, mentions, one_page, times_of
+from malkin_server.store.schema import accounts, families, samples
+from malkin_server.store.schema_notes import note_mutes, note_replies, notes
+
+_SAMPLES_SHOWN = 5
+_IS_IN_STATE = {
+    NoteState.WAITING: note_replies.c.id.is_(None),
+    NoteState.ANSWERED: note_replies.c.text.is_not(None),
+    NoteState.DISMISSED: note_replies.c.id.is_not(None) & note_replies.c.text.is_(None),
+}
+_OLDEST_FIRST = samples.c.created_at, samples.c.id
+_SAMPLES = sa.select(samples.c.id)
+_ASKED = families.alias()
+
+
+def _green_sample(holder_id: int, number: Any) -> sa.Select[Any]:
+    return _SAMPLES.where(
+        samples.c.number == number, samples.c.account_id == holder_id, sharing.is_shown()
+    )
+
+
+def _named_samples(holder_id: int, kind: Any, key: Any) -> sa.Select[Any]:
+    """The holder's amber and green samples with just this name."""
+    named = samples.c.kind == kind, samples.c.family_key == key
+    return _SAMPLES.where(samples.c.account_id == holder_id, *named, sharing.may_train())
+
+
+def _held_names(holder_id: int, key: Any) -> sa.Select[Any]:
+    """The kinds and keys under which the holder has this family, by any of its names."""
+    return sa.select(families.c.kind, families.c.key).where(
+        kinds.is_known(_ASKED.c.kind),
+        _ASKED.c.key == key,
+        families.c.kind == _ASKED.c.kind,
+        families.c.name == _ASKED.c.name,
+        _named_samples(holder_id, families.c.kind, families.c.key).exists(),
+    )
+
+
+def _received(holder_id: int) -> sa.Select[Any]:
+    """The open notes that reach this holder, or that it has answered. Muted ones are among them."""
+    own_reply = (note_replies.c.note_id == notes.c.id) & (note_replies.c.holder_id == holder_id)
+    reply = note_replies.c.id.label("reply_id"), note_replies.c.text.label("answer")
+    return (
+        sa.select(notes, accounts.c.name.label("asker"), *reply)
+        .select_from(notes.join(accounts).outerjoin(note_replies, own_reply))
+        .where(notes.c.asker_id != holder_id, ~accounts.c.revoked, is_younger_than(OPEN_DAYS))
+        .where(
+            _IS_IN_STATE[NoteState.ANSWERED]
+            | _green_sample(holder_id, notes.c.sample).exists()
+            | _held_names(holder_id, notes.c.family_key).exists()
+        )
+    )
+
+
+def _unmuted(holder_id: int) -> sa.Select[Any]:
+    muted = sa.select(note_mutes.c.asker_id).where(note_mutes.c.holder_id == holder_id)
+    return _received(holder_id).where(notes.c.asker_id.not_in(muted))
+
+
+def _find(connection: sa.Connection, holder_id: int, note_id: str) -> sa.Row[Any]:
+    note = connection.execute(_received(holder_id).where(notes.c.id == note_id)).one_or_none()
+    if note is None:
+        raise NotFoundError(f"there is no open note {note_id} for you: see `owner notes`")
+    return note
+
+
+def page(
+    connection: sa.Connection,
+    holder_id: int,
+    state: NoteState | None,
+    search: str,
+    limit: int,
+    after: str | None,
+) -> list[ReceivedNote]:
+    query = _unmuted(holder_id)
+    if state is not None:
+        query = query.where(_IS_IN_STATE[state])
+    if search:
+        by_asker = accounts.c.key.contains(name_key(search), autoescape=True)
+        query = query.where(mentions(search) | by_asker)
+    rows = connection.execute(one_page(query, limit, after)).all()
+    return [_described(connection, holder_id, row) for row in rows]
+
+
+def count_waiting(connection: sa.Connection, holder_id: int) -> int:
+    waiting = _unmuted(holder_id).where(_IS_IN_STATE[NoteState.WAITING]).subquery()
+    return connection.execute(sa.select(sa.func.count()).select_from(waiting)).scalar_one()
+
+
+def get(connection: sa.Connection, holder_id: int, note_id: str) -> ReceivedNote:
+    return _described(connection, holder_id, _find(connection, holder_id, note_id))
+
+
+def _described(connection: sa.Connection, holder_id: int, note: sa.Row[Any]) -> ReceivedNote:
+    if note.reply_id is None:
+        state = NoteState.WAITING
+    else:
+        state = NoteState.DISMISSED if note.answer is None else NoteState.ANSWERED
+    own = _samples_of(connection, holder_id, note, _SAMPLES_SHOWN + 1, None)
+    return ReceivedNote(
+        note.id,
+        note.asker,
+        note.user,
+        note.family,
+        note.text,
+        *times_of(note),
+        state=state,
+        answer=note.answer,
+        samples=own[:_SAMPLES_SHOWN],
+        more_samples=len(own) > _SAMPLES_SHOWN,
+    )
+
+
+def sample_page(
+    connection: sa.Connection, holder_id: int, note_id: str, limit: int, after: str | None
+) -> list[NotedSample]:
+    return _samples_of(connection, holder_id, _find(connection, holder_id, note_id), limit, after)
+
+
+def _samples_of(
+    connection: sa.Connection, holder_id: int, note: sa.Row[Any], limit: int, after: str | None
+) -> list[NotedSample]:
+    """Return the holder's samples that a note is about, oldest first."""
+    if note.family_key is None:
+        queries = [_green_sample(holder_id, note.sample)]
+    else:
+        names = connection.execute(_held_names(holder_id, note.family_key))
+        queries = [_named_samples(holder_id, name.kind, name.key) for name in names]
+    start: tuple[object, ...] = (0.0, "")
+    if after is not None:
+        last = sa.select(*_OLDEST_FIRST).filter_by(account_id=holder_id, id=after)
+        if not (start := tuple(connection.execute(last).first() or ())):
+            raise NotFoundError(f"you have no sample {after} any more: start at the first page")
+    rows: list[sa.Row[Any]] = []
+    for query in queries:
+        later = query.with_only_columns(*_OLDEST_FIRST, samples.c.family, samples.c.tlp)
+        later = later.where(sa.tuple_(*_OLDEST_FIRST) > start).order_by(*_OLDEST_FIRST)
+        rows += connection.execute(later.limit(limit))
+    return [NotedSample(row.id, row.family, Tlp(row.tlp)) for row in sorted(rows)[:limit]]
+
+
+def reply(
+    connection: sa.Connection, holder_id: int, user: str, note_id: str, text: str | None
+) -> bool:
+    """Answer a note or, without text, dismiss it. False if just that was done already."""
+    note = _find(connection, holder_id, note_id)
+    if note.reply_id is not None and note.answer == text:
+        return False
+    if note.answer is not None:
+        raise ConflictError(f"your account has already answered note {note_id}: {note.answer}")
+    this = {"note_id": note_id, "holder_id": holder_id}
+    connection.execute(note_replies.delete().filter_by(**this))
+    new = {"id": crypto.random_id(), "user": user, "text": text, "is_new": text is not None}
+    connection.execute(note_replies.insert().values(replied_at=time.time(), **this, **new))
+    return True
+
+
+def mute(connection: sa.Connection, holder_id: int, note_id: str) -> Mute:
+    """Hide every note of the account that left this one."""
+    note = _find(connection, holder_id, note_id)
+    pair, now = {"holder_id": holder_id, "asker_id": note.asker_id}, time.time()
+    connection.execute(note_mutes.delete().filter_by(**pair))
+    connection.execute(note_mutes.insert().values(muted_at=now, **pair))
+    return Mute(note.asker, iso_time(now))
+
+
+def unmute(connection: sa.Connection, holder_id: int, asker: str) -> None:
+    named = sa.select(accounts.c.id).where(accounts.c.key == name_key(asker))
+    this = note_mutes.c.holder_id == holder_id, note_mutes.c.asker_id.in_(named)
+    connection.execute(note_mutes.delete().where(*this))
+
+
+def mutes(connection: sa.Connection, holder_id: int) -> list[Mute]:
+    query = sa.select(accounts.c.name, note_mutes.c.muted_at).where(
+        note_mutes.c.holder_id == holder_id, note_mutes.c.asker_id == accounts.c.id
+    )
+    rows = connection.execute(query.order_by(accounts.c.key))
+    return [Mute(row.name, iso_time(row.muted_at)) for row in rows]
