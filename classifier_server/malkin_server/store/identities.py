@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from malkin_core.errors import ConflictError
 from malkin_core.wire.samples import MAX_OLDER_CODECS, KeyStatus
 from malkin_core.wire.states import SampleState, Tlp, strictest
-from malkin_server.store import audit, codecs, kinds, schema
+from malkin_server.store import audit, codecs, kinds, schema, shared_ledger
 from malkin_server.store import samples as own_samples
 from malkin_server.store.accounts import Caller
 from malkin_server.store.schema import account_keys, samples, tensors, tombstones
@@ -42,13 +43,19 @@ def offer_key(connection: sa.Connection, caller: Caller, key_check: str) -> bool
     return held in (None, key_check)
 
 
+def require_key(connection: sa.Connection, caller: Caller, key_check: str) -> None:
+    if _key_check(connection, caller) != key_check:
+        raise ConflictError("this machine's key is not the account's: see `owner key --help`")
+
+
 def replace_key(connection: sa.Connection, caller: Caller, key_check: str) -> None:
-    """Make this the account's key. The samples stay, but their file ids mean nothing any more."""
+    """Make this the account's key. The samples stay, without file ids and sealed entries."""
     if not offer_key(connection, caller, key_check):
         own = account_keys.update().where(account_keys.c.account_id == caller.id)
         connection.execute(own.values(key_check=key_check))
         stored = samples.update().where(own_samples.belongs_to(caller))
         connection.execute(stored.values(file_id=None))
+        shared_ledger.clear(connection, caller)
         audit.record(connection, caller.name, "replace-key")
 
 

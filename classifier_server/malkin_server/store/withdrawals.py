@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from malkin_core.kinds import Kind
 from malkin_core.wire.accounts import SERVER_ACTOR
 from malkin_core.wire.samples import Withdrawal
-from malkin_server.store import audit, jobs, kinds, models, portable, sharing
+from malkin_server.store import audit, jobs, kinds, models, portable, shared_ledger, sharing
 from malkin_server.store.accounts import Caller
 from malkin_server.store.database import Database, read_row
 from malkin_server.store.schema import samples, withdrawals
@@ -19,8 +19,9 @@ _SAME_ID = (withdrawals.c.account_id == samples.c.account_id) & (withdrawals.c.i
 def begin(
     connection: sa.Connection, kind: str, which: sa.ColumnElement[bool], revision: int
 ) -> None:
-    """Record that these samples must leave the models, and queue the retraining that takes."""
+    """Erase these samples' sealed entries, and queue the retraining that makes models lose them."""
     which = which & (samples.c.kind == kind)
+    shared_ledger.erase(connection, which)
     if portable.teachers(connection, which):
         portable.renew(connection, kind, recall=True)
     # A sample that turned red earlier has a row already, and may have trained before that.

@@ -66,6 +66,8 @@ def sync(session: OwnerSession, bring_home: Callable[[int], bool]) -> SyncReport
     synced = _send(tracker, encoder, [(s.id, None) for s in sendable if s.id not in failed], failed)
     if stored_again := _send(tracker, encoder, restorable, failed):
         _claim(tracker, {sample_id for sample_id, _ in restorable})
+    tracker.shared.here.offer_again()
+    tracker.shared.exchange()
     pulling.refresh(session)
     # Last, so that all else is done even for an owner who never agrees.
     for kind, codec in codecs.items():
@@ -123,7 +125,7 @@ def _send(
         for sample_id, known in samples:
             try:
                 if (sample := tracker.ledger.sample(sample_id)) is None:
-                    raise InputError("it is not in this ledger: sync where it was uploaded")
+                    raise InputError(_where_to_sync(tracker, sample_id))
                 if encoder.upload_codec(sample.kind).version > 1:
                     sample = _respelled(sample)
                 tensor = encoder.for_upload(sample)
@@ -137,6 +139,16 @@ def _send(
         receipts = tracker.connection.post("/samples", SampleBatch(batch), Receipts).receipts
         count += sum(receipt.status is not UploadStatus.WITHDRAWN for receipt in receipts)
     return count
+
+
+def _where_to_sync(tracker: Tracker, sample_id: str) -> str:
+    if (uploader := tracker.shared.here.uploader(sample_id)) is None:
+        return "it is not in this ledger: sync where it was uploaded"
+    user, path = uploader
+    return (
+        f"its opcodes are only on the machine where {user} uploaded {path}: "
+        "run `owner sync` there, or upload the same file here"
+    )
 
 
 def _respelled(sample: Sample) -> Sample:

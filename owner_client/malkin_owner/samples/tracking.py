@@ -3,15 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from malkin_core.errors import ForbiddenError
 from malkin_core.wire.samples import FileClaims, KnownState, KnownStates, LookUp, WithdrawalRequest
 from malkin_core.wire.states import SampleState
 from malkin_owner.samples.batches import id_batches
+from malkin_owner.samples.sharing import SharedLedger
 from malkin_owner.state.keys import FOREIGN_KEY, FOREIGN_KEY_REMEDY
-from malkin_owner.state.ledger import Reference
+from malkin_owner.state.ledger import NO_PATH, Reference
 from malkin_owner.state.session import OwnerSession
+from malkin_owner.state.shared_paths import SharedPaths
 
 log = logging.getLogger(__name__)
 
@@ -62,19 +66,25 @@ Found = dict[str, tuple[Tracked, str]]
 class Tracker:
     """Compares the server's record of samples with the ledger's, for the length of one command.
 
-    In a dry run it changes nothing, and sends no sample's id.
+    It begins by exchanging paths with the shared ledger. In a dry run it changes nothing, and
+    sends no sample's id.
     """
 
     def __init__(self, session: OwnerSession, *, dry_run: bool = False) -> None:
         self.connection, self.ledger, self.dry_run = session.connection, session.ledger, dry_run
         self.key, self.key_status = session.key, session.key_status()
         self._listed = _by_id(self.all_held()) if dry_run else {}
+        self.shared = SharedLedger(session, self.refresh, self.key_status.matches and not dry_run)
         if not self.key_status.matches:
             log.warning("%s. %s", FOREIGN_KEY, FOREIGN_KEY_REMEDY)
+            # This machine would no longer hear when its colleagues' paths are erased.
+            if not dry_run and self.shared.here.position():
+                self.shared.here.start_again()
         elif self.ledger.claimed_under() != self.key.check:
             self.claim(self.ledger.references())
             if not dry_run:
                 self.ledger.set_claimed_under(self.key.check)
+        self.shared.exchange()
 
     def all_held(self) -> list[SampleState]:
         return list(self.connection.pages("/sync/states", SampleState))
@@ -124,6 +134,11 @@ class Tracker:
                 for id_ in (sample.id, sample.file_id, sample.state and sample.state.file_id)
                 if id_
             }
+            # Withdrawing a sample once more does not make it less red.
+            still_red = self.shared.here.turned_red([s.id for s, _ in samples if not s.is_held])
+            self.shared.give_reasons(
+                {id_: target == NO_PATH or id_ in still_red for id_, target in named_as.items()}
+            )
             held = self.refresh(named_as)
             self.ledger.set_withdrawn_as(named_as)
             erased += [s.id for s, _ in samples if s.is_held and not held[s.id].is_stored]
@@ -153,6 +168,15 @@ class Tracker:
             for part in id_batches(sorted(ids))
             for state in self.connection.post("/sync/look-up", LookUp(part), list[SampleState])
         )
+
+
+def follow_colleagues(session: OwnerSession) -> bool:
+    """Bring the paths here up to date with the shared ledger. Return whether it had any news."""
+    here = SharedPaths(session.ledger)
+    before = here.position()
+    with suppress(ForbiddenError):  # A token that may only classify gets no entries.
+        Tracker(session)
+    return here.position() != before
 
 
 def _by_id(states: Iterable[SampleState]) -> dict[str, SampleState]:

@@ -7,10 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from malkin_core.errors import InputError
 from malkin_core.kinds import Kind
 from malkin_core.labels.labelling import Paths, as_list, hashes_needed, labelling, list_inputs
 from malkin_core.readers import Origin
-from malkin_core.wire.coding import plain
+from malkin_core.wire.coding import MAX_BATCH, plain
 from malkin_core.wire.samples import (
     KnownState,
     NewSample,
@@ -31,6 +32,10 @@ from malkin_owner.state.red import RedMark, as_any_kind
 from malkin_owner.state.session import OwnerSession
 
 _LEFT_OUT = Receipt("", UploadStatus.WITHDRAWN, None, None)
+_TURNED_RED = (
+    "it was withdrawn because someone in your account marked it red. "
+    "To upload it all the same, name it with --tlp amber or --tlp green"
+)
 
 log = logging.getLogger(__name__)
 
@@ -87,9 +92,16 @@ class Uploader:
         self._prepared = prepare_all(self._preparer, inputs, family_of)
 
     def run(self) -> Iterator[Result]:
+        unshared = 0
         for batch in self._plan():
-            results = iter(self._send([step for step in batch if isinstance(step, Planned)]))
+            planned = [step for step in batch if isinstance(step, Planned)]
+            results = iter(self._send(planned))
+            if (unshared := unshared + len(planned)) >= MAX_BATCH:
+                self._tracker.shared.exchange()
+                unshared = 0
             yield from (step if isinstance(step, Result) else next(results) for step in batch)
+        if unshared:
+            self._tracker.shared.exchange()
         keeping.withdraw_still_stored(self._session)
 
     def run_from_ledger(self, files: Iterable[str]) -> Iterator[Result]:
@@ -197,6 +209,8 @@ class Uploader:
         withdrawn_path = withdrawn_as.get(sample.known.id) if sample.known else None
         if undoes is not None and not (named or self._asks_again(withdrawn_path)):
             return self._result(prepared, _LEFT_OUT)
+        if undoes is not None and not self._loosens(prepared) and self._has_turned_red(sample):
+            return Result(prepared.entry.path, error=InputError(_TURNED_RED))
         sample_id = sample.id if undoes is None else sample.file_id or sample.id
         item = NewSample(
             sample_id,
@@ -210,6 +224,9 @@ class Uploader:
             older_tensors=[] if sample.is_stored else prepared.older_tensors,
         )
         return Planned(prepared, sample, sample_id, item)
+
+    def _has_turned_red(self, sample: Tracked) -> bool:
+        return bool(self._tracker.shared.here.turned_red([sample.id, sample.file_id or sample.id]))
 
     def _expected_result(self, step: Planned, seen: dict[str, SampleState]) -> Result:
         """Work out what the server would answer. `seen` has this upload's files so far."""

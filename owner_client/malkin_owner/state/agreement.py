@@ -95,8 +95,9 @@ class Agreement:
         has_traits = any(entry.traits_view is not None for entry in features)
         return (
             f"Of each sample, a tensor of at most {most:,} values leaves, with any family and TLP "
-            "that you give it; never its file, name or hash. The tensor sums up which opcodes "
-            "stand near each other, or for the kind bytes a picture of the file."
+            "that you give it; never its file. An upload's path and hash leave only encrypted, for "
+            "your colleagues, under a key that the server never gets. The tensor sums up which "
+            "opcodes stand near each other, or for the kind bytes a picture of the file."
         ) + (f" It also holds {_TRAITS}." if has_traits else "")
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ ANY_PATH = ""
 # What turning red names: only an upload of the very file stores such a sample again.
 NO_PATH = "-"
 
-_VERSION = 2
+_VERSION = 3
 # `file` is a sample's `file_name`, and `digest` stands for its opcodes or picture. `states` has
 # each sample as last seen on the server and, once it is withdrawn, the path that the owner named.
 # `tensors` is only a cache, for searches on this machine.
@@ -79,7 +80,30 @@ DROP TABLE files;
 DROP TABLE samples;
 DROP TABLE withdrawn
 """
+# Version 3 has the shared ledger: `shared_paths` came from the account's other machines. One of
+# this machine's paths is `unshared` while it is 'due' to be sent, or 'held' back because its sample
+# is red or not stored.
+_SHARING = """
+ALTER TABLE paths ADD COLUMN unshared TEXT DEFAULT 'due';
+CREATE INDEX paths_unshared ON paths (unshared) WHERE unshared NOT NULL;
+CREATE TABLE shared_paths (
+    path BLOB NOT NULL,
+    file TEXT NOT NULL,
+    id TEXT NOT NULL,
+    sha256 TEXT,
+    user TEXT,
+    PRIMARY KEY (path, file)
+);
+CREATE INDEX shared_paths_id ON shared_paths (id);
+CREATE INDEX shared_paths_file ON shared_paths (file);
+CREATE TABLE shared_position (position INTEGER NOT NULL);
+INSERT INTO shared_position VALUES (0);
+CREATE TABLE turned_red (id TEXT PRIMARY KEY)
+"""
+_UPGRADES = {0: [_TABLES, _SHARING], 1: [_TABLES, _FROM_VERSION_1, _SHARING], 2: [_SHARING]}
 _DROP_TENSOR = "DELETE FROM tensors WHERE file IN (?, '?' || hex(?))"
+_LISTED = "SELECT value FROM json_each(?1)"
+_OWN_PATHS = "paths JOIN contents USING (file)"
 # The server must not hear of a red sample, unless it is one that it may still hold.
 _SHARED = "file NOT IN (SELECT file FROM red WHERE NOT still_stored)"
 
@@ -174,7 +198,7 @@ class Ledger:
             database.executemany(add, [(e.file, id_, e.digest, e.content) for id_, e in entries])
             database.executemany(_DROP_TENSOR, [(e.file, e.digest) for _, e in entries])
             paths = [(_stored_path(e.path), e.file, e.sha256, e.stamp) for _, e in entries]
-            database.executemany("REPLACE INTO paths VALUES (?, ?, ?, ?)", paths)
+            database.executemany("REPLACE INTO paths VALUES (?, ?, ?, ?, 'due')", paths)
 
     def without_traits(self, ids: Collection[str]) -> list[str]:
         """Return those of these samples that were recorded before the ledger kept traits."""
@@ -194,12 +218,18 @@ class Ledger:
             with self.transaction() as database:
                 update = "UPDATE contents SET id = ?2 WHERE file = ?1"
                 database.executemany(update, ids_by_file.items())
+                share = "UPDATE paths SET unshared = 'due' WHERE file = ?"
+                database.executemany(share, zip(ids_by_file))
 
     def observe(self, states: Collection[SampleState]) -> None:
         """Note states that the server sent, and drop withdrawn samples, unless they are red."""
         if not states:
             return
         drop = "DELETE FROM contents WHERE id = ? AND file NOT IN (SELECT file FROM red)"
+        share = (
+            "UPDATE paths INDEXED BY paths_file SET unshared = 'due' "
+            "WHERE unshared = 'held' AND file IN (SELECT file FROM contents WHERE id = ?)"
+        )
         with self.transaction() as database:
             database.execute("BEGIN IMMEDIATE")
             for state in states:
@@ -214,6 +244,9 @@ class Ledger:
                 )
                 if not new.is_stored:
                     database.execute(drop, [new.id])
+                    database.execute("DELETE FROM shared_paths WHERE id = ?", [new.id])
+                elif new != old:
+                    database.execute(share, [new.id])
 
     def states(self, ids: Collection[str] | None = None) -> dict[str, SampleState]:
         with self.transaction() as database:
@@ -248,9 +281,13 @@ class Ledger:
         return {id_ for (id_,) in self.run(f"SELECT id FROM contents WHERE {_SHARED}")}
 
     def ids_for(self, files: Collection[str]) -> dict[str, str]:
-        query = "SELECT id FROM contents WHERE file = ?"
+        """Return the ids under which files were recorded here or, failing that, by colleagues."""
+        wanted, found = json.dumps(list(files)), dict[str, str]()
         with self.transaction() as database:
-            return {file: id_ for file in files for (id_,) in database.execute(query, [file])}
+            for table in ("shared_paths", "contents"):
+                query = f"SELECT file, id FROM {table} WHERE file IN ({_LISTED})"
+                found.update(database.execute(query, [wanted]))
+        return found
 
     def ids_like(self, sample: Sample) -> set[str]:
         """Return the ids of all samples with these opcodes, or this picture."""
@@ -258,7 +295,8 @@ class Ledger:
         return {id_ for (id_,) in rows}
 
     def ids_under(self, path: str | Path) -> set[str]:
-        return {reference.id for _, reference in self.references_under(path) if reference.id}
+        """Return the samples that were uploaded from this path on this machine."""
+        return {found.id for _, found in self._under(path, _OWN_PATHS, "paths") if found.id}
 
     def references(self) -> list[Reference]:
         """Return the samples that the server may be asked about."""
@@ -270,12 +308,25 @@ class Ledger:
         return self.run("SELECT id, file, recorded_at FROM contents ORDER BY rowid")
 
     def references_under(self, path: str | Path) -> list[tuple[str, Reference]]:
-        """Return the paths and samples of this file, folder or archive, the latest last."""
+        """Return the paths and samples of a file, folder, archive or SHA-256, the latest last.
+
+        A colleague's path is left out where this machine has a file, which may be another one.
+        """
+        shared = [
+            (found, reference)
+            for found, reference in self._under(path, "shared_paths", "shared_paths")
+            if found != "-" and not (os.path.lexists(found) or os.path.isfile(path))  # noqa: PTH113
+        ]
+        recorded = shared + self._under(path, _OWN_PATHS, "paths")
+        if recorded or os.path.lexists(path) or not re.fullmatch("[0-9a-fA-F]{64}", str(path)):
+            return recorded
+        ids = self.ids_for([file_name(kind, str(path).lower()) for kind in Kind])
+        return [(str(path), Reference(id_, file)) for file, id_ in ids.items()]
+
+    def _under(self, path: str | Path, source: str, table: str) -> list[tuple[str, Reference]]:
         exact = _stored_path(path)
-        query = (
-            "SELECT path, id, file FROM paths JOIN contents USING (file) "
-            "WHERE path >= ? AND path < ? ORDER BY paths.rowid"
-        )
+        query = f"SELECT path, id, file FROM {source} WHERE path >= ? AND path < ? "
+        query += f"ORDER BY {table}.rowid"
         folder, archive = exact.rstrip(os.sep.encode()), exact
         ranges = [(exact, exact + b"\0")] + [
             (stem + bytes([mark]), stem + bytes([mark + 1]))
@@ -286,10 +337,10 @@ class Ledger:
             return [(os.fsdecode(found), Reference.of(id_, file)) for found, id_, file in rows]
 
     def files(self, ids: Collection[str]) -> dict[str, list[tuple[str, str | None]]]:
-        """Return the path and the SHA-256 of each file that these samples came from."""
+        """Return the path and the SHA-256 of each file of these samples, on any machine."""
         query = (
-            "SELECT DISTINCT path, sha256 FROM contents JOIN paths USING (file) "
-            "WHERE id = ? ORDER BY path"
+            f"SELECT path, sha256 FROM {_OWN_PATHS} WHERE id = ?1 "
+            "UNION SELECT path, sha256 FROM shared_paths WHERE id = ?1 ORDER BY path"
         )
         with self.transaction() as database:
             return {
@@ -382,7 +433,7 @@ def _upgrade(database: sqlite3.Connection) -> None:
     with database:
         database.execute("BEGIN IMMEDIATE")
         # Another process may have been first.
-        scripts = {0: [_TABLES], 1: [_TABLES, _FROM_VERSION_1]}.get(_version(database), [])
+        scripts = _UPGRADES.get(_version(database), [])
         for statement in (statement for script in scripts for statement in script.split(";")):
             database.execute(statement)
         database.execute(f"PRAGMA user_version = {_VERSION}")

@@ -13,7 +13,7 @@ from malkin_owner.state.ledger import Ledger, digest_of, file_name
 
 _MARKS = "SELECT file, id, family, still_stored FROM red LEFT JOIN contents USING (file)"
 # Release 0.1.0 stored red samples on the server. Those are red without a mark.
-_IS_RED = """
+IS_RED = """
     (file IN (SELECT file FROM red)
      OR (SELECT json_extract(state, '$.tlp') FROM states WHERE states.id = contents.id) = 'red')
 """
@@ -59,12 +59,12 @@ class RedMarks:
     def exist(self) -> bool:
         if not self.ledger.exists():
             return False
-        query = f"SELECT 1 FROM red UNION ALL SELECT 1 FROM contents WHERE {_IS_RED} LIMIT 1"
+        query = f"SELECT 1 FROM red UNION ALL SELECT 1 FROM contents WHERE {IS_RED} LIMIT 1"
         return bool(self.ledger.run(query))
 
     def cover(self, sample: Sample, sha256: str | None) -> bool:
         """Whether a question about this sample would disclose a red one: its file, or its code."""
-        query = f"SELECT 1 FROM contents WHERE digest = ? AND {_IS_RED} LIMIT 1"
+        query = f"SELECT 1 FROM contents WHERE digest = ? AND {IS_RED} LIMIT 1"
         is_same_code = self.ledger.run(query, digest_of(sample))
         return bool(is_same_code or (sha256 and self.of(as_any_kind(sha256))))
 
