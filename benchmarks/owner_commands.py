@@ -12,6 +12,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from benchmarks import rig
 from benchmarks.timing import OWNER, best_seconds, process, report
 from malkin_ops.demo.synthetic import Generator
@@ -41,7 +43,8 @@ def upload(ours: Consortium, corpus: Path) -> None:
     owners = [rig.join(ours, f"uploader {time.time()} {turn}") for turn in range(2)]
     alone = process(sys.executable, "-c", _ENCODE_ONLY, corpus, env=_as(owners[0]))
     waiting = iter(owners)
-    used: dict[str, list[float]] = {"ours": [], "alone": []}
+    used: dict[str, list[tuple[float, float]]] = {"ours": [], "alone": []}
+    server = psutil.Process(ours.server.process.pid)
 
     def whole() -> None:
         command = [OWNER, "upload", corpus, "--family-from-dir"]
@@ -49,15 +52,17 @@ def upload(ours: Consortium, corpus: Path) -> None:
         assert finished.returncode in (0, 3)  # 3 says that some files were refused, as too short.
 
     def counting(name: str, run: Callable[[], object]) -> None:
-        before = sum(os.times()[2:4])
+        owners_before, servers_before = sum(os.times()[2:4]), sum(server.cpu_times()[:2])
         run()
-        used[name].append(sum(os.times()[2:4]) - before)
+        owners_time = sum(os.times()[2:4]) - owners_before
+        used[name].append((owners_time, sum(server.cpu_times()[:2]) - servers_before))
 
     work = {name: partial(counting, name, run) for name, run in (("ours", whole), ("alone", alone))}
     best = best_seconds(work, repeats=len(owners))
     stored = owners[0].account().samples
     report(f"owner upload of {stored} samples, against encoding", *best.values())
-    report("the same in the owner's processor time", *map(min, used.values()))
+    report("the same in the owner's processor time", *(min(one)[0] for one in used.values()))
+    report("the same with the server's", *(min(map(sum, one)) for one in used.values()))
 
 
 def small_file(ours: Consortium, _: Path) -> None:
