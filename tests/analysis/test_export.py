@@ -84,6 +84,7 @@ def test_misp_loads_with_the_strictest_marking(holdings):
         "tlp:green",
         f'malkin:label="{family_name(0)}"',
         f'malkin:verdict="{family_name(0)}"',
+        f'misp-galaxy:malpedia="{family_name(0)}"',
     }
     assert hashes[sha256(red)].tags[0].name == "tlp:red"
     assert all(file._validate() for file in event.objects if len(file.attributes) > 1)
@@ -124,6 +125,25 @@ class TestWhatIsCalledMalware:
     def test_in_misp(self, labels, verdict, result, is_malware):
         event = json.loads(misp.render(export_of(*labels, verdict=verdict)))["Event"]
         assert any(a["to_ids"] for o in event["Object"] for a in o["Attribute"]) == is_malware
+        assert galaxy_tags(event) == ({'misp-galaxy:malpedia="Zeus"'} if is_malware else set())
+
+
+def galaxy_tags(event):
+    tags = (tag["name"] for o in event["Object"] for a in o["Attribute"] for tag in a["Tag"])
+    return {tag for tag in tags if tag.startswith("misp-galaxy:")}
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("Agent Tesla", "Agent Tesla"),
+        ("Trojan:Win32/Zbot", "Trojan_Win32/Zbot"),
+        ('a" misp-galaxy:threat-actor="b', "a' misp-galaxy_threat-actor_'b"),
+    ],
+)
+def test_a_galaxy_tag_holds_any_label_as_one_name(label, name):
+    event = json.loads(misp.render(export_of(label, verdict="Zeus")))["Event"]
+    assert galaxy_tags(event) == {f'misp-galaxy:malpedia="{name}"'}
 
 
 def test_csv_and_json_lines_agree_and_csv_holds_no_formula(trained, holdings, tmp_path):

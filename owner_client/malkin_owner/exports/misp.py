@@ -1,6 +1,7 @@
 """A MISP event with a `file` object for each record. It is unpublished, and shared with nobody."""
 
 import json
+import re
 import uuid
 from typing import Any
 
@@ -42,10 +43,12 @@ def _file(event_id: str, export: Export, record: Record) -> dict[str, Any]:
     sample, verdict = record.sample, record.verdict
     object_id = stable_uuid(event_id, sample.id, record.path)
     tags, remarks = [f"tlp:{record.tlp}"], [f"malkin sample {sample.id} ({sample.kind})"]
-    # Only an analyst's label makes a hash fit for detection.
+    # Only an analyst's label makes a hash fit for detection, or ties it to a galaxy.
     is_malware = record.label is not None and not export.is_labelled_benign(record)
     if record.label:
         tags.append(_machine_tag("label", record.label))
+        if is_malware:
+            tags.append(_galaxy_tag(record.label))
     if verdict:
         tags.append(_machine_tag("verdict", clean_family(verdict.family) or "unknown"))
         remarks.append(
@@ -74,6 +77,13 @@ def _file(event_id: str, export: Export, record: Record) -> dict[str, Any]:
         "distribution": _INHERITED,
         "Attribute": attributes,
     }
+
+
+def _galaxy_tag(family: str) -> str:
+    """MISP links this to Malpedia's cluster of that name. Without one, it stays a plain tag."""
+    # MISP takes it for a galaxy's tag only if the name has no quote, colon or equals sign.
+    name = re.sub("[:=]", "_", family.replace('"', "'"))
+    return f'misp-galaxy:malpedia="{name}"'
 
 
 def _machine_tag(predicate: str, value: str) -> str:
