@@ -6,7 +6,7 @@ import random
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 import httpx
@@ -48,6 +48,7 @@ class Connection:
     def __init__(self, url: str, trust: ssl.SSLContext, token: str | None = None) -> None:
         self.url = url
         self._has_answered = False
+        self._is_patient = True
         proxy = proxy_for(httpx.URL(url))
         # The proxy's URL comes without its password.
         self.route = f"{url} through the proxy {proxy.url}" if proxy else url
@@ -83,11 +84,21 @@ class Connection:
                     started = time.monotonic() + pause
                     if pause > _LONGEST_PAUSE_SECONDS:
                         logging.getLogger(__name__).warning("rate limit: waiting %.0f s", pause)
-            patience = PATIENCE_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
+            waits_long = self._has_answered and self._is_patient
+            patience = PATIENCE_SECONDS if waits_long else FIRST_CONTACT_SECONDS
             if time.monotonic() + pause - started > patience:
                 break
             time.sleep(pause)
         raise error
+
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """Give up soon on a server that is away, for a caller that waits and retries by itself."""
+        self._is_patient = False
+        try:
+            yield
+        finally:
+            self._is_patient = True
 
     def call(self, method: str, path: str, body: object, shape: type[T], **query: object) -> T:
         """Send a request, or bare bytes, and return the answer as a `shape`."""

@@ -78,6 +78,13 @@ def classify_files(
     session: OwnerSession, paths: Sequence[Path], format: str | None, kind: Kind | None, local: bool
 ) -> Iterator[Result]:
     """Encode files on every core, and yield their verdicts in order."""
+    return (result for result, _ in judged_tensors(session, paths, format, kind, local))
+
+
+def judged_tensors(
+    session: OwnerSession, paths: Sequence[Path], format: str | None, kind: Kind | None, local: bool
+) -> Iterator[tuple[Result, bytes | None]]:
+    """Yield each sample's result in order, with the tensor that was judged."""
     done = 0
     while True:
         router = Router.open(session, local)
@@ -91,7 +98,8 @@ def classify_files(
                 }
                 done += len(batch)
                 for result, tensor in batch:
-                    yield replace(result, verdict=next(found[result.local])) if tensor else result
+                    verdict = next(found[result.local]) if tensor else None
+                    yield replace(result, verdict=verdict), tensor
             return
         except (StaleCodecError, NoModelError):
             # A model for another codec took over meanwhile: go on with that codec.

@@ -1,0 +1,172 @@
+"""Get verdicts on watched files, by classifying or by uploading them, and later get them again."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from malkin_core.errors import InputError, MalkinError, WrongOptionError
+from malkin_core.kinds import Kind
+from malkin_core.labels.labelling import labelling
+from malkin_core.labels.names import clean_family
+from malkin_core.wire.states import Tlp
+from malkin_core.wire.training import ModelSummary
+from malkin_core.wire.verdicts import Verdict
+from malkin_owner.exports.records import current_verdicts
+from malkin_owner.results import Result, UploadOptions
+from malkin_owner.samples import classifying, pulling
+from malkin_owner.samples.uploading import Uploader
+from malkin_owner.state.agreement import Agreement
+from malkin_owner.state.red import as_any_kind
+from malkin_owner.state.session import OwnerSession
+from malkin_owner.watching.journal import Entry
+
+Judged = tuple[Result, bytes | None]
+
+
+def model_name(kind: Kind, local: bool) -> str:
+    return f"portable {kind}" if local else f"served {kind}"
+
+
+@dataclass(frozen=True)
+class Models:
+    """`states` has, by `model_name`, text that changes whenever that model's verdicts can.
+
+    `readiness` changes when a file that failed for want of a model or of consent may succeed.
+    """
+
+    states: dict[str, str]
+    readiness: str
+
+
+class Classifying:
+    """Stores nothing on the server. The tensors stay in the journal, to ask about them again."""
+
+    purpose = "classify"
+    settle_seconds = 2.0
+
+    def __init__(self, session: OwnerSession, options: UploadOptions, local: bool) -> None:
+        if unknown := options.keys() - UploadOptions.__annotations__.keys():
+            raise TypeError(f"a watch has no option {min(unknown)!r}")
+        self.session, self.local, self._options = session, local, options
+        self._check_options()
+
+    def models(self) -> Models:
+        states, codecs = {}, []
+        if not self.local:
+            for model in self.session.connection.get("/models", list[ModelSummary]):
+                if model.serving:
+                    # The names change without a new version when the admin renames a family.
+                    about = model.version, model.created_at, model.families
+                    states[model_name(model.kind, False)] = _digest(about)
+                    codecs.append(model.codec)
+            pulling.refresh_if_due(self.session)
+        for kind in Kind:
+            if portable := self.session.models.find(kind):
+                states[model_name(kind, True)] = _digest((portable.version, portable.created_at))
+                codecs.append(portable.codec.id)
+                if self.local:
+                    states[model_name(kind, False)] = states[model_name(kind, True)]
+        return Models(states, _digest((codecs, Agreement.load(self.session.home))))
+
+    def judge(self, paths: Sequence[Path]) -> Iterator[Judged]:
+        format, kind = self._options.get("format"), self._options.get("kind")
+        return classifying.judged_tensors(
+            self.session, paths, format, kind and Kind(kind), self.local
+        )
+
+    def is_unchanged(self, path: Path, entries: list[Entry]) -> bool:
+        """Whether a file with a new stamp must not be handled again. Classifying does no harm."""
+        return False
+
+    def judge_again(self, entries: list[Entry]) -> tuple[list[Verdict | None], set[str]]:
+        """Return the verdicts on one model's samples, and the files that must be read again."""
+        # A tensor that was made to stay here has no noise, and must never be sent.
+        local = self.local or entries[0].line["local"]
+        router = classifying.Router.open(self.session, local)
+        usable = {}
+        for row, entry in enumerate(entries):
+            sha256 = entry.line["sha256"]
+            if entry.tensor and not (router.red and sha256 and router.red.of(as_any_kind(sha256))):
+                with suppress(MalkinError):  # The model reads another codec by now.
+                    router.kind_of_saved(entry.tensor)
+                    usable[row] = entry.tensor
+        verdicts = classifying.judge(self.session, local, list(usable.values()))
+        found = dict(zip(usable, verdicts, strict=True))
+        read_again = {entry.name for row, entry in enumerate(entries) if row not in found}
+        return [found.get(row) for row in range(len(entries))], read_again
+
+    def _check_options(self) -> None:
+        for name, value in self._options.items():
+            if value not in (None, False) and name not in ("format", "kind"):
+                raise WrongOptionError(f"--{name.replace('_', '-')} needs --upload")
+
+
+class Uploading(Classifying):
+    """Stores the samples, and asks about them again by their ids."""
+
+    purpose = "upload"
+    # Half a file that is stored does more harm than half a file that is classified.
+    settle_seconds = 5.0
+
+    def __init__(
+        self, session: OwnerSession, folder: Path, options: UploadOptions, local: bool
+    ) -> None:
+        is_red = options.get("tlp") == Tlp.RED
+        if local and not is_red:
+            raise WrongOptionError("--upload sends samples: with --local, add --tlp red")
+        super().__init__(session, options, is_red)
+        self._not_a_family = None
+        if options.get("family_from_dir"):
+            with suppress(InputError):
+                self._not_a_family = clean_family(folder.name)
+
+    def judge(self, paths: Sequence[Path]) -> Iterator[Judged]:
+        uploader = _UnattendedUploader(self.session, paths, self._options, self._not_a_family)
+        return ((result, None) for result in uploader.run())
+
+    def is_unchanged(self, path: Path, entries: list[Entry]) -> bool:
+        """Uploading a file that was only touched would undo a label that was corrected since."""
+        if len(entries) != 1 or not entries[0].line.get("id"):
+            return False
+        with suppress(OSError), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == entries[0].identity
+        return False
+
+    def judge_again(self, entries: list[Entry]) -> tuple[list[Verdict | None], set[str]]:
+        ids = [entry.line["id"] for entry in entries]
+        red = {entry.line["id"] for entry in entries if entry.line["tlp"] == Tlp.RED}
+        found = current_verdicts(self.session, set(ids), red, self.local)
+        return [found.get(sample_id) for sample_id in ids], set()
+
+    def _check_options(self) -> None:
+        given = self._options
+        labelling(given.get("family"), given.get("family_from_dir", False), given.get("labels"))
+
+
+class _UnattendedUploader(Uploader):
+    """An upload in which no file counts as named, and the watched folder names no family.
+
+    Naming a file would loosen its TLP and undo its withdrawal, which only a person may do.
+    """
+
+    def __init__(
+        self,
+        session: OwnerSession,
+        paths: Sequence[Path],
+        options: UploadOptions,
+        not_a_family: str | None,
+    ) -> None:
+        super().__init__(session, paths, options)
+        self._given = set()
+        self._prepared = (
+            replace(one, family=None)
+            if not isinstance(one, Result) and one.family == not_a_family
+            else one
+            for one in self._prepared
+        )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
