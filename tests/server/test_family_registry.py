@@ -94,7 +94,7 @@ def test_a_dry_run_says_what_the_real_run_moves(registry):
     preview = registry.move("merge", "Zeus", "Gatak", dry_run=True)
     assert preview["summary"] == "Merge Zeus into Gatak: 2 names and 6 samples."
     assert preview["moves"] == [
-        {"name": name, "samples": SIZES[name], "source": "Zeus", "target": "Gatak"}
+        {"name": name, "samples": SIZES[name], "source": "Zeus", "target": "Gatak", "kind": "x86"}
         for name in ("Zbot", "Zeus")
     ]
     assert registry.families() == before

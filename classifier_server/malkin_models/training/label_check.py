@@ -56,7 +56,7 @@ def check_labels(rows: Dataset, points: Floats, groups: Integers) -> tuple[Mask,
             break
         named[worst] = True
 
-    conflicts = [own for own in rows_by(groups) if len(own) > 1 and np.ptp(rows.labels[own])]
+    conflicts = find_conflicts(rows, groups)
     doubted = judgement.differs & named[large.owners]
     if doubted.any():
         # What the others clearly contradict stays out: a flood of wrong labels supports itself.
@@ -82,6 +82,11 @@ def check_labels(rows: Dataset, points: Floats, groups: Integers) -> tuple[Mask,
             for owner in np.flatnonzero(samples)
         },
     )
+
+
+def find_conflicts(rows: Dataset, groups: Integers) -> list[Integers]:
+    """Return the rows of each group of near-copies whose labels differ."""
+    return [own for own in rows_by(groups) if len(own) > 1 and np.ptp(rows.labels[own])]
 
 
 def _judge(rows: Dataset, points: Floats, trusted: Mask) -> _Judgement:

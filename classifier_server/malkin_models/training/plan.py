@@ -1,6 +1,6 @@
 """What one retraining learns from: a bounded, checked selection of rows, and its split."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -30,7 +30,7 @@ from malkin_models.serving.metric import Metric, Points, joined
 from malkin_models.settings import TrainingSettings
 from malkin_models.training.axes import learn_metric
 from malkin_models.training.kernels import Examples, fit_kernel
-from malkin_models.training.label_check import check_labels
+from malkin_models.training.label_check import check_labels, find_conflicts
 from malkin_models.training.mutants import Mutants, mutate
 
 _MIN_GROUPS_TO_SPLIT = 3
@@ -49,6 +49,8 @@ class Facts:
     labels: LabelReport
     labelled: int
     unlabelled: int
+    # The keys in every conflict, of which `labels` lists only some.
+    conflicts: list[list[int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,12 +209,13 @@ def make_plan(
     suspects, label_report = check_labels(rows, joined(metric(rows.values())), groups)
     suspects &= settings.audit & ~np.isin(rows.keys, () if released is None else released)
     set_aside = rows.take(suspects)
+    conflicts = [rows.keys[own].tolist() for own in find_conflicts(rows, groups)]
     if suspects.any():
         rows, groups = rows.take(~suspects), first_rows(groups[~suspects])
     counts = np.array([labelled.sum(), (~labelled).sum()])
     if dataset.undrawn:
         counts += dataset.undrawn.labelled, dataset.undrawn.unlabelled
-    facts = Facts(label_report, *counts.tolist())
+    facts = Facts(label_report, int(counts[0]), int(counts[1]), conflicts)
     unlabelled = _by_key(dataset, draw_unlabelled(dataset.keys, dataset.labels, limit))
     validation = _split(rows, groups, settings)
     count = min(_MUTANTS_A_ROW * len(groups), _MAX_MUTANTS * min(settings.effort, 1), limit / 8)

@@ -5,10 +5,31 @@ from collections.abc import Callable
 from malkin_core.errors import ConflictError, InputError
 from malkin_core.kinds import Kind
 from malkin_core.wire import families as wire
+from malkin_core.wire.accounts import Scope
+from malkin_core.wire.rulings import QuarantineRuling, RulingRequest
 from malkin_core.wire.samples import HeldSample, Quarantine
-from malkin_server.actions.context import AfterId, Number, PageSize, ShortId, User, admin_only
-from malkin_server.store import Connection, families, family_changes, quarantine
-from malkin_server.store.family_changes import Planner
+from malkin_server.actions.context import (
+    AfterId,
+    Number,
+    PageSize,
+    ShortId,
+    User,
+    admin_only,
+    needs,
+)
+from malkin_server.actions.rulings import rule
+from malkin_server.store import (
+    Connection,
+    alias_imports,
+    families,
+    family_changes,
+    quarantine,
+    rulings,
+    suggestions,
+)
+from malkin_server.store.family_changes import Plan, Planner
+
+_UNPREVIEWED = RulingRequest()
 
 
 @admin_only
@@ -45,6 +66,25 @@ def split_family(admin: User, request: wire.SplitRequest) -> wire.FamilyPlan:
 
 
 @admin_only
+def suggested_aliases(admin: User) -> list[wire.Suggestion]:
+    """Pairs of names that screening, or the served model's report, takes for one family."""
+    with admin.read() as connection:
+        return [one for kind in Kind for one in suggestions.find(connection, kind)]
+
+
+@admin_only
+def accept_alias(admin: User, request: wire.AcceptRequest) -> wire.FamilyPlan:
+    """Merge `alias` into the family that is suggested for it."""
+    return _change(admin, request, lambda c: suggestions.plan(c, request.kind, request.alias))
+
+
+@admin_only
+def import_aliases(admin: User, request: wire.ImportRequest) -> wire.ImportPlan:
+    """Take aliases from an outside list, as one change. Ambiguous names are left out."""
+    return _change(admin, request, lambda c: alias_imports.plan(c, request))
+
+
+@admin_only
 def undo_change(admin: User, request: wire.UndoRequest) -> wire.FamilyPlan:
     """Put back what one change moved, unless a later change has moved the same families."""
     if request.number is None and not request.dry_run:
@@ -54,8 +94,8 @@ def undo_change(admin: User, request: wire.UndoRequest) -> wire.FamilyPlan:
 
 
 def _change(
-    admin: User, request: wire.FamilyRequest, make_plan: Callable[[Connection], wire.FamilyPlan]
-) -> wire.FamilyPlan:
+    admin: User, request: wire.FamilyRequest, make_plan: Callable[[Connection], Plan]
+) -> Plan:
     """Plan a change and, unless this is a dry run, carry it out."""
     if request.dry_run:
         return admin.fetch(make_plan)
@@ -75,11 +115,14 @@ def change_history(
     return admin.fetch(family_changes.history, limit, before)
 
 
+@needs(Scope.CLASSIFY)
 def own_quarantines(user: User) -> list[Quarantine]:
-    """The caller's labels that do not train, and why."""
-    return user.fetch(quarantine.waiting, user.id)
+    """The caller's labels that do not train, and why: those that wait, and the rejected."""
+    with user.read() as connection:
+        return quarantine.waiting(connection, user.id) + quarantine.rejected(connection, user.id)
 
 
+@needs(Scope.CLASSIFY)
 def held_samples(
     user: User, id: ShortId, limit: PageSize = 100, after: AfterId = None
 ) -> list[HeldSample]:
@@ -93,7 +136,16 @@ def all_quarantines(admin: User) -> list[Quarantine]:
 
 
 @admin_only
-def release(admin: User, id: ShortId) -> Quarantine:
+def release(admin: User, id: ShortId, request: RulingRequest = _UNPREVIEWED) -> QuarantineRuling:
     """Let these labels train whatever they do to the model, and queue a retraining."""
-    with admin.write() as connection:
-        return quarantine.release(connection, admin.name, id)
+    held = admin.fetch(quarantine.get, id)
+    plan = rule(admin, request, lambda c: rulings.propose_release(c, held))
+    return QuarantineRuling(**vars(held), plan=plan)
+
+
+@admin_only
+def reject(admin: User, id: ShortId, request: RulingRequest = _UNPREVIEWED) -> QuarantineRuling:
+    """Keep these labels out, without screening them again, until their owner relabels."""
+    held = admin.fetch(quarantine.get, id)
+    plan = rule(admin, request, lambda c: rulings.propose_rejection(c, held))
+    return QuarantineRuling(**vars(held), plan=plan)

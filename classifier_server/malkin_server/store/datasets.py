@@ -17,9 +17,10 @@ from malkin_models.background import background_values
 from malkin_models.dataset import UNLABELLED, Dataset, Roster, Trust, Undrawn
 from malkin_models.drawing import draw_for_screening, row_limit
 from malkin_models.settings import TrainingSettings
-from malkin_server.store import background, families, quarantine, sharing
+from malkin_server.store import background, families, quarantine, ruled, sharing
 from malkin_server.store.database import in_parts
 from malkin_server.store.schema import accounts, holds, samples, tensors
+from malkin_server.store.schema_settle import ruled_labels
 
 _TRAINABLE = sa.select().select_from(samples.join(tensors)).where(sharing.may_train())
 _NOT_HELD = ~sa.exists().where(quarantine.IS_HELD).correlate(samples)
@@ -80,8 +81,10 @@ def _roster(
         return UNLABELLED if name is None else family_index.setdefault(name, len(family_index))
 
     label_of_key = cache(lambda key: label(registry.get(key)))
-    columns = samples.c.number, samples.c.first_revision, samples.c.account_id, samples.c.family_key
-    query = _TRAINABLE.add_columns(*columns).where(tensors.c.codec_id == codec.id)
+    columns = samples.c.number, samples.c.first_revision, samples.c.account_id, ruled.LABEL_KEY
+    query = ruled.with_rulings(_TRAINABLE.add_columns(*columns))
+    is_ruled_out = ruled_labels.c.sample.is_not(None) & ruled_labels.c.family_key.is_(None)
+    query = query.where(tensors.c.codec_id == codec.id, ~is_ruled_out)
     if for_portable:
         query = query.where(sharing.may_leave())
     rows = connection.execute(query.order_by(columns[0]), execution_options={"yield_per": _BLOCK})
@@ -110,8 +113,9 @@ def _roster(
 def sizes_by_codec(connection: sa.Connection, kind: Kind) -> dict[str, Counter[str]]:
     """For each codec, how many samples of each family it could train on."""
     registry, sizes = families.registry(connection, kind), defaultdict[str, Counter[str]](Counter)
-    facts = tensors.c.codec_id, samples.c.family_key
-    query = _TRAINABLE.add_columns(*facts, sa.func.count()).where(samples.c.kind == kind, _NOT_HELD)
+    facts = tensors.c.codec_id, ruled.LABEL_KEY
+    query = ruled.with_rulings(_TRAINABLE.add_columns(*facts, sa.func.count()))
+    query = query.where(samples.c.kind == kind, _NOT_HELD)
     for codec_id, key, size in connection.execute(query.group_by(*facts)):
         if key in registry:
             sizes[codec_id][registry[key]] += size
@@ -125,14 +129,14 @@ def has_new_family(
     registry = families.registry(connection, kind)
     known_names = {registry.get(name_key(name)) for name in known}
     new_keys = [key for key, name in registry.items() if name not in known_names]
-    query = _TRAINABLE.add_columns(samples.c.family_key, sa.func.count()).where(
-        samples.c.kind == kind, tensors.c.codec_id == codec_id, _NOT_HELD
-    )
+    free = _TRAINABLE.where(tensors.c.codec_id == codec_id, _NOT_HELD)
     sizes = Counter[str]()
-    for keys in in_parts(new_keys):
-        found = query.where(samples.c.family_key.in_(keys)).group_by(samples.c.family_key)
-        for key, count in connection.execute(found):
-            sizes[registry[key]] += count
+    for table, applies in (samples, ~ruled.IS_RULED), (ruled_labels, ruled.APPLIES):
+        query = free.add_columns(table.c.family_key, sa.func.count()).group_by(table.c.family_key)
+        for keys in in_parts(new_keys):
+            found = query.where(applies, table.c.kind == kind, table.c.family_key.in_(keys))
+            for key, count in connection.execute(found):
+                sizes[registry[key]] += count
     return max(sizes.values(), default=0) >= size
 
 

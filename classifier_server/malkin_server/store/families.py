@@ -1,6 +1,6 @@
 """The family registry. Samples keep their labels as written, so a merge can be undone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -9,8 +9,10 @@ import sqlalchemy as sa
 from malkin_core.kinds import Kind
 from malkin_core.labels.names import name_key
 from malkin_core.wire.families import Family
-from malkin_server.store import sharing
+from malkin_server.store import ruled, sharing
+from malkin_server.store.database import in_parts
 from malkin_server.store.schema import families, samples
+from malkin_server.store.schema_settle import ruled_labels
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ def register(connection: sa.Connection, kind: str, labels: Iterable[str]) -> Non
     names: dict[str, str] = {}
     for label in labels:
         names.setdefault(name_key(label), label)
-    known = sa.select(families.c.key).where(families.c.kind == kind, families.c.key.in_(names))
-    if new := names.keys() - set(connection.scalars(known)):
+    new, known = set(names), sa.select(families.c.key).where(families.c.kind == kind)
+    for keys in in_parts(list(names)):
+        new -= set(connection.scalars(known.where(families.c.key.in_(keys))))
+    if new:
         _insert(connection, kind, [RegistryEntry(names[key], names[key]) for key in new])
 
 
@@ -52,7 +56,9 @@ def assign(connection: sa.Connection, kind: Kind, assigned: Collection[RegistryE
     """Store these entries, and one for the name of each family that they belong to."""
     own_names = [RegistryEntry(entry.family, entry.family) for entry in assigned]
     by_key = {name_key(entry.name): entry for entry in (*assigned, *own_names)}
-    connection.execute(families.delete().where(families.c.kind == kind, families.c.key.in_(by_key)))
+    for keys in in_parts(list(by_key)):
+        these = families.c.kind == kind, families.c.key.in_(keys)
+        connection.execute(families.delete().where(*these))
     _insert(connection, kind, by_key.values())
     forget_unused(connection, kind)
 
@@ -61,16 +67,13 @@ def forget_unused(connection: sa.Connection, kind: str) -> None:
     """Delete the names that no amber or green sample has. The admin's aliases stay."""
     of_kind = families.c.kind == kind
     with_aliases = sa.select(families.c.name).where(of_kind, families.c.spelling != families.c.name)
-    is_used = _has_sample(sharing.may_train())
     is_aliased = families.c.name.in_(with_aliases.correlate(None))
-    connection.execute(families.delete().where(of_kind, ~is_used, ~is_aliased))
+    connection.execute(families.delete().where(of_kind, ~_is_used(), ~is_aliased))
 
 
 def shared_names(connection: sa.Connection, kind: Kind) -> dict[str, str]:
     """Return the part of `registry` that members may see: families with a sample that may train."""
-    query = sa.select(families.c.name).where(
-        families.c.kind == kind, _has_sample(sharing.may_train())
-    )
+    query = sa.select(families.c.name).where(families.c.kind == kind, _is_used())
     in_use = set(connection.scalars(query))
     return {key: name for key, name in registry(connection, kind).items() if name in in_use}
 
@@ -80,10 +83,18 @@ def sizes(
 ) -> dict[str | None, int]:
     """Count the samples that may train, under each of these keys or under every key."""
     query = sa.select(samples.c.family_key, sa.func.count()).group_by(samples.c.family_key)
-    if keys is not None:
-        query = query.where(samples.c.family_key.in_(keys))
-    counted = connection.execute(query.where(samples.c.kind == kind, sharing.may_train()))
-    return {key: size for key, size in counted}  # noqa: C416
+    query = query.where(samples.c.kind == kind, sharing.may_train())
+    found = Counter[str | None]()
+    parts = [query.where(samples.c.family_key.in_(part)) for part in in_parts(list(keys or ()))]
+    for part in [query] if keys is None else parts:
+        found.update({key: size for key, size in connection.execute(part)})  # noqa: C416
+    route = samples.c.family_key, ruled_labels.c.family_key
+    moved = sa.select(*route, sa.func.count()).where(ruled.APPLIES, ruled_labels.c.kind == kind)
+    for said, trained, size in connection.execute(moved.group_by(*route)):
+        found[said] -= size
+        found[trained] += size
+    wanted = found.keys() if keys is None else set(keys)
+    return {key: size for key, size in (+found).items() if key in wanted}
 
 
 def describe(connection: sa.Connection, kind: Kind) -> list[Family]:
@@ -104,9 +115,13 @@ def describe(connection: sa.Connection, kind: Kind) -> list[Family]:
     return sorted((f for f in found if f.samples or f.aliases), key=lambda f: (-f.samples, f.name))
 
 
-def _has_sample(which: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-    same_name = samples.c.kind == families.c.kind, samples.c.family_key == families.c.key
-    return sa.exists().where(*same_name, which)
+def _is_used() -> sa.ColumnElement[bool]:
+    """Select the names that an owner or a ruling gives to a sample that may train."""
+    said, ruled_as = (
+        (table.c.kind == families.c.kind) & (table.c.family_key == families.c.key)
+        for table in (samples, ruled_labels)
+    )
+    return sa.exists().where(said, sharing.may_train()) | sa.exists().where(ruled_as, ruled.APPLIES)
 
 
 def _insert(connection: sa.Connection, kind: str, new: Iterable[RegistryEntry]) -> None:

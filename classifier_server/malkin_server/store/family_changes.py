@@ -6,19 +6,24 @@ A change is a list of moves, and undoing it makes the same moves backwards.
 import difflib
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from malkin_core.errors import ConflictError, InputError, NotFoundError
 from malkin_core.kinds import Kind
 from malkin_core.labels.names import name_key, typed_family
+from malkin_core.wire.coding import plain
 from malkin_core.wire.families import FamilyAction, FamilyChange, FamilyPlan, Move
 from malkin_server.store import audit, families, kinds
 from malkin_server.store.database import read_row
 from malkin_server.store.families import RegistryEntry
 from malkin_server.store.schema import family_changes
 
+Plan = TypeVar("Plan", bound=FamilyPlan)
+
+_MOVES_AUDITED = 100
 _OF_KNOWN_KINDS = family_changes.select().where(kinds.is_known(family_changes.c.kind))
 _NEWEST_FIRST = _OF_KNOWN_KINDS.order_by(family_changes.c.number.desc())
 
@@ -71,10 +76,10 @@ class Planner:
             FamilyAction.SPLIT, f"Split {moved.name} off {moved.family}", [moved], moved.name
         )
 
-    def reverse(self, change: FamilyChange) -> FamilyPlan:
-        moves = [replace(move, source=move.target, target=move.source) for move in change.moves]
-        plan = self._plan_of_moves(FamilyAction.UNDO, f"Undo change {change.number}", moves)
-        return replace(plan, number=change.number)
+    def target(self, text: str, may_be_new: bool) -> tuple[str, str]:
+        """Return the family that a name stands for, and how a preview should call it."""
+        entry = self._find(text, may_be_new)
+        return entry.family, self._describe_target(entry)
 
     def _move_one(
         self, action: FamilyAction, moved: RegistryEntry, into: RegistryEntry
@@ -85,18 +90,8 @@ class Planner:
     def _plan(
         self, action: FamilyAction, headline: str, moved: Sequence[RegistryEntry], target: str
     ) -> FamilyPlan:
-        moves = [Move(e.name, 0, e.family, target) for e in moved if e.family != target]
-        return self._plan_of_moves(action, headline, moves)
-
-    def _plan_of_moves(
-        self, action: FamilyAction, headline: str, moves: Sequence[Move]
-    ) -> FamilyPlan:
-        sizes = families.sizes(self._connection, self._kind, [name_key(m.name) for m in moves])
-        counted = [replace(move, samples=sizes.get(name_key(move.name), 0)) for move in moves]
-        amount = f"{_count(len(moves), 'name')} and {_count(sum(sizes.values()), 'sample')}"
-        summary = f"{headline}: {amount if moves else 'it is so already'}."
-        revision = kinds.states(self._connection)[self._kind].registry_revision
-        return FamilyPlan(self._kind, action, summary, counted, revision)
+        moves = [Move(e.name, 0, e.family, target, self._kind) for e in moved if e.family != target]
+        return plan_moves(self._connection, self._kind, action, headline, moves)
 
     def _find(self, text: str, may_be_new: bool = False) -> RegistryEntry:
         name = _clean(text)
@@ -104,7 +99,7 @@ class Planner:
             hint = self._similar_names(name, " (did you mean {}?)")
             raise NotFoundError(
                 f"no {self._kind} family or alias is named {name!r}{hint}. "
-                "Only `alias --new` and `merge --new` take a name that no sample has had yet"
+                "Only with `--new` do alias, merge and settle take a name that no sample has had"
             )
         return self._entries.get(name_key(name), RegistryEntry(name, name))
 
@@ -127,51 +122,70 @@ class Planner:
         return remark.format(names) if near else ""
 
 
+def plan_moves(
+    connection: sa.Connection, kind: Kind, action: FamilyAction, headline: str, moves: list[Move]
+) -> FamilyPlan:
+    """Count the samples that these moves take along."""
+    kinds_moved = {kind} | {move.kind for move in moves}
+    sizes = {
+        one: families.sizes(connection, one, [name_key(m.name) for m in moves if m.kind is one])
+        for one in kinds_moved
+    }
+    moves = [replace(m, samples=sizes[m.kind].get(name_key(m.name), 0)) for m in moves]
+    samples = sum(move.samples for move in moves)
+    amount = f"{counted(len(moves), 'name')} and {counted(samples, 'sample')}"
+    summary = f"{headline}: {amount if moves else 'it is so already'}."
+    states = kinds.states(connection)
+    revision = sum(states[one].registry_revision for one in kinds_moved)
+    return FamilyPlan(kind, action, summary, moves, revision)
+
+
 def plan_undo(connection: sa.Connection, number: int | None) -> FamilyPlan:
     """Plan to undo this change or, given none, the latest that still stands."""
     standing = _NEWEST_FIRST.filter_by(undone_at=None)
     wanted = standing.limit(1) if number is None else _NEWEST_FIRST.filter_by(number=number)
     if (row := connection.execute(wanted).one_or_none()) is None:
         raise NotFoundError(f"there is no change {number or 'to undo'}")
-    change = read_row(row, FamilyChange)
+    change = _read(row)
     if change.undone_at:
         raise ConflictError(f"change {change.number} has already been undone")
-    later = standing.where(
-        family_changes.c.kind == change.kind, family_changes.c.number > change.number
-    )
+    later = standing.where(family_changes.c.number > change.number)
     touched = _touched(change)
-    for other in (read_row(row, FamilyChange) for row in connection.execute(later).all()):
+    for other in map(_read, connection.execute(later).all()):
         if touched & _touched(other):
             raise ConflictError(
                 f"change {change.number} cannot be undone exactly, since change {other.number} "
                 f"has moved the same families ({other.summary[:-1]}): undo that first"
             )
-    return Planner(connection, change.kind).reverse(change)
+    moves = [replace(move, source=move.target, target=move.source) for move in change.moves]
+    headline = f"Undo change {change.number}"
+    plan = plan_moves(connection, change.kind, FamilyAction.UNDO, headline, moves)
+    return replace(plan, number=change.number)
 
 
-def carry_out(
-    connection: sa.Connection, actor: str, plan: FamilyPlan, **asked: object
-) -> FamilyPlan:
+def carry_out(connection: sa.Connection, actor: str, plan: Plan, **asked: object) -> Plan:
     """Make the moves, in the transaction that planned them. `asked` goes into the audit log."""
     if not plan.moves:
         return plan
-    families.assign(
-        connection, plan.kind, [RegistryEntry(move.name, move.target) for move in plan.moves]
-    )
-    samples = sum(move.samples for move in plan.moves)
-    kinds.advance(connection, plan.kind, samples)
-    kinds.update(connection, plan.kind, registry_revision=plan.revision + 1)
+    for kind, state in kinds.states(connection).items():
+        if moves := [move for move in plan.moves if move.kind is kind]:
+            families.assign(connection, kind, [RegistryEntry(m.name, m.target) for m in moves])
+            kinds.advance(connection, kind, sum(move.samples for move in moves))
+            kinds.update(connection, kind, registry_revision=state.registry_revision + 1)
     if plan.action is FamilyAction.UNDO:
         this = family_changes.c.number == plan.number
         connection.execute(family_changes.update().where(this).values(undone_at=time.time()))
     else:
         row = {"kind": plan.kind, "action": plan.action, "summary": plan.summary}
         insertion = family_changes.insert().values(
-            **row, actor=actor, moves=[asdict(move) for move in plan.moves], at=time.time()
+            **row, actor=actor, moves=plain(plan.moves), at=time.time()
         )
         plan = replace(plan, number=connection.scalar(insertion.returning(family_changes.c.number)))
+    samples = sum(move.samples for move in plan.moves)
     detail = {"kind": plan.kind, **asked, "change": plan.number, "samples": samples}
-    audit.record(connection, actor, plan.action, **detail)
+    largest = sorted(plan.moves, key=lambda move: -move.samples)[:_MOVES_AUDITED]
+    changes = [{"name": move.name, "old": move.source, "new": move.target} for move in largest]
+    audit.record(connection, actor, plan.action, **detail, changes=changes)
     return replace(plan, done=True)
 
 
@@ -180,11 +194,23 @@ def history(connection: sa.Connection, limit: int, before: int | None = None) ->
     query = _NEWEST_FIRST.limit(limit)
     if before is not None:
         query = query.where(family_changes.c.number < before)
-    return [read_row(row, FamilyChange) for row in connection.execute(query)]
+    return list(map(_read, connection.execute(query)))
 
 
-def _touched(change: FamilyChange) -> set[str]:
-    return {name_key(name) for m in change.moves for name in (m.name, m.source, m.target)}
+def split_off(connection: sa.Connection) -> set[tuple[Kind, str]]:
+    """Return the kind and key of each name that the admin has split off a family."""
+    splits = _OF_KNOWN_KINDS.filter_by(action=FamilyAction.SPLIT, undone_at=None)
+    changes = map(_read, connection.execute(splits))
+    return {(move.kind, name_key(move.name)) for change in changes for move in change.moves}
+
+
+def _read(row: Any) -> FamilyChange:
+    # Moves that were stored without a kind are of their change's.
+    return read_row(row, FamilyChange, moves=[{"kind": row.kind} | move for move in row.moves])
+
+
+def _touched(change: FamilyChange) -> set[tuple[Kind, str]]:
+    return {(m.kind, name_key(name)) for m in change.moves for name in (m.name, m.source, m.target)}
 
 
 def _clean(text: str) -> str:
@@ -193,5 +219,5 @@ def _clean(text: str) -> str:
     return name
 
 
-def _count(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

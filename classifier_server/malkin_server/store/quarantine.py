@@ -16,17 +16,25 @@ from malkin_core.errors import NotFoundError
 from malkin_core.kinds import Kind
 from malkin_core.labels.names import name_key
 from malkin_core.wire.accounts import SERVER_ACTOR
+from malkin_core.wire.rulings import RulingAction
 from malkin_core.wire.samples import Quarantine
 from malkin_server import crypto
-from malkin_server.store import audit, families, jobs, kinds
-from malkin_server.store.database import in_parts, read_row
+from malkin_server.store import audit, families, kinds, ruled
+from malkin_server.store.database import in_parts, iso_time, read_row
 from malkin_server.store.schema import accounts, earlier_labels, holds, models, samples, tensors
+from malkin_server.store.schema_settle import ruled_labels, rulings, set_aside
 
-# A hold is about one label, so it lapses when the sample gets another.
-HOLD_APPLIES = (holds.c.sample == samples.c.number) & (holds.c.family_key == samples.c.family_key)
+# In place of a hold's `family_key`: for a sample that only a ruling labels, and for a lapsed hold.
+_UNLABELLED, _LAPSED = "-", ""
+# A hold is about one label, so it lapses when the sample gets another from its owner or a ruling.
+HOLD_APPLIES = (holds.c.sample == samples.c.number) & (
+    holds.c.family_key == sa.func.coalesce(samples.c.family_key, _UNLABELLED)
+)
 IS_HELD = HOLD_APPLIES & ~holds.c.released
 _OPEN_HOLDS = sa.select(holds.c.sample, holds.c.trusted_family).where(~holds.c.released)
 _STALE = -1
+_EARLIER_COLUMNS = ["sample", "family", "until"]
+_REJECTED = "rejected"
 
 
 @dataclass(frozen=True)
@@ -50,12 +58,36 @@ class Findings:
 
 
 def note_relabelling(connection: sa.Connection, rows: Sequence[Any], revision: int) -> None:
-    """Remember the trusted labels of these rows of `samples`, which this revision replaces."""
-    earlier = {row.number: row.family for row in rows}
-    held = _OPEN_HOLDS.where(holds.c.sample.in_(earlier))
-    if earlier := earlier | {row.sample: row.trusted_family for row in connection.execute(held)}:
-        records = [{"sample": number, "family": family} for number, family in earlier.items()]
-        connection.execute(earlier_labels.insert().values(until=revision), records)
+    """Call before this revision gives these rows of `samples` new labels. That ends rulings."""
+    numbers = [row.number for row in rows]
+    _remember_trusted(connection, numbers, revision)
+    for part in in_parts(numbers):
+        ended = ruled_labels.delete().where(ruled_labels.c.sample.in_(part))
+        _lapse(connection, connection.scalars(ended.returning(ruled_labels.c.sample)).all())
+
+
+def note_ruling(connection: sa.Connection, numbers: Sequence[int], revision: int) -> None:
+    """Call before this revision begins or ends a ruling on these samples."""
+    _remember_trusted(connection, numbers, revision)
+    _lapse(connection, numbers)
+
+
+def _remember_trusted(connection: sa.Connection, numbers: Sequence[int], until: int) -> None:
+    """Remember what these samples have trained as, and forget the doubts about that."""
+    is_open = (holds.c.sample == samples.c.number) & ~holds.c.released
+    trusted = sa.case((holds.c.sample.is_(None), ruled.LABEL), else_=holds.c.trusted_family)
+    query = sa.select(samples.c.number, trusted, sa.literal(until))
+    query = ruled.with_rulings(query.select_from(samples.outerjoin(holds, is_open)))
+    for part in in_parts(numbers):
+        these = query.where(samples.c.number.in_(part))
+        connection.execute(earlier_labels.insert().from_select(_EARLIER_COLUMNS, these))
+        connection.execute(set_aside.delete().where(set_aside.c.sample.in_(part)))
+
+
+def _lapse(connection: sa.Connection, numbers: Sequence[int]) -> None:
+    for part in in_parts(numbers):
+        these = holds.update().where(holds.c.sample.in_(part))
+        connection.execute(these.values(family_key=_LAPSED))
 
 
 def earlier_families(connection: sa.Connection, kind: Kind, revision: int) -> dict[int, str | None]:
@@ -75,7 +107,8 @@ def hold(connection: sa.Connection, kind: Kind, findings: Findings) -> None:
     )
     released = sa.exists().where(HOLD_APPLIES, holds.c.released)
     query = sa.select(samples, accounts.c.name.label("owner"), relabelled.label("is_relabelled"))
-    query = query.join(accounts).where(~released)
+    query = query.add_columns(ruled_labels.c.ruling_id).select_from(samples.join(accounts))
+    query = ruled.with_rulings(query).where(~released)
     known = set(connection.scalars(sa.select(holds.c.id).distinct()))
     for finding in findings.found:
         for numbers in in_parts(finding.samples):
@@ -110,31 +143,31 @@ def admit(connection: sa.Connection, kind: Kind, codec_id: str, findings: Findin
     connection.execute(earlier_labels.delete().where(*spent))
 
 
-def release(connection: sa.Connection, actor: str, quarantine_id: str) -> Quarantine:
-    """Let these labels train whatever they do to the model, and queue that training."""
+def release(connection: sa.Connection, quarantine_id: str, ruling_id: str, revision: int) -> None:
+    """Let these labels train whatever they do to the model. Their holds take the ruling's id."""
+    these = (holds.c.id == quarantine_id) & sa.exists().where(IS_HELD)
+    _remember_untrusted(connection, these, revision)
+    connection.execute(holds.update().where(these).values(released=True, id=ruling_id))
+
+
+def get(connection: sa.Connection, quarantine_id: str) -> Quarantine:
     found = next((one for one in waiting(connection) if one.id == quarantine_id), None)
     if found is None:
         raise NotFoundError(
             f"nothing waits in quarantine {quarantine_id}: see `malkin admin quarantine`"
         )
-    revision = kinds.advance(connection, found.kind, found.samples)
-    these = (holds.c.id == quarantine_id) & sa.exists().where(IS_HELD)
-    _remember_untrusted(connection, these, revision)
-    connection.execute(holds.update().where(these).values(released=True))
-    audit.record(connection, actor, "release-quarantine", id=quarantine_id, samples=found.samples)
-    jobs.request_retraining(connection, SERVER_ACTOR, [found.kind])
     return found
 
 
 def waiting(connection: sa.Connection, account_id: int | None = None) -> list[Quarantine]:
     """Return one owner's quarantines, or everyone's, largest first."""
     shared = holds.c.id, samples.c.kind, accounts.c.name.label("owner"), holds.c.cause
-    details = samples.c.family, holds.c.reason, holds.c.alias_of, holds.c.checked_at
-    has_one_name = sa.func.min(samples.c.family_key) == sa.func.max(samples.c.family_key)
+    details = ruled.LABEL.label("family"), holds.c.reason, holds.c.alias_of, holds.c.checked_at
+    has_one_name = sa.func.min(ruled.LABEL_KEY) == sa.func.max(ruled.LABEL_KEY)
     query = (
         sa.select(*shared, *(sa.func.max(column).label(column.name) for column in details))
         .add_columns(sa.func.count().label("samples"), has_one_name.label("has_one_name"))
-        .select_from(holds.join(samples).join(accounts))
+        .select_from(holds.join(samples).join(accounts).outerjoin(ruled_labels, ruled.APPLIES))
         .where(IS_HELD, sa.true() if account_id is None else samples.c.account_id == account_id)
         .where(kinds.is_known(samples.c.kind))
         .group_by(*shared)
@@ -146,17 +179,42 @@ def waiting(connection: sa.Connection, account_id: int | None = None) -> list[Qu
     ]
 
 
+def rejected(connection: sa.Connection, account_id: int) -> list[Quarantine]:
+    """Return the owner's labels that the admin has rejected, each group under its ruling's id."""
+    shared = rulings.c.id, rulings.c.kind, rulings.c.family, rulings.c.at, accounts.c.name
+    query = (
+        sa.select(*shared, sa.func.count(), sa.func.max(ruled_labels.c.reason))
+        .select_from(rulings.join(ruled_labels).join(samples, ruled.APPLIES).join(accounts))
+        .where(rulings.c.action == RulingAction.REJECT, kinds.is_known(rulings.c.kind))
+        # The sum keeps the database from walking the index of all the account's samples.
+        .where(accounts.c.id + 0 == account_id)
+        .group_by(*shared)
+        .order_by(rulings.c.at)
+    )
+    found = []
+    for id_, kind, family, at, owner, size, why in connection.execute(query):
+        facts = size, _REJECTED, f"the admin rejected them: {why}", None, iso_time(at)
+        found.append(Quarantine(id_, Kind(kind), owner, family, *facts))
+    return found
+
+
 def sample_ids(
     connection: sa.Connection, account_id: int, quarantine_id: str, limit: int, after: str | None
 ) -> list[str]:
-    """Return one page of the ids of the owner's samples in this quarantine."""
-    query = sa.select(samples.c.id).where(IS_HELD, holds.c.id == quarantine_id)
-    query = query.where(samples.c.account_id == account_id, samples.c.id > (after or ""))
-    return list(connection.scalars(query.order_by(samples.c.id).limit(limit)))
+    """Return one page of the ids of the owner's samples in this quarantine, or this rejection."""
+    own = sa.select(samples.c.id.label("id")).where(
+        samples.c.account_id == account_id, samples.c.id > (after or "")
+    )
+    query = sa.union_all(
+        own.where(IS_HELD, holds.c.id == quarantine_id),
+        own.where(ruled.APPLIES, ruled_labels.c.ruling_id == quarantine_id),
+    )
+    return list(connection.scalars(query.order_by("id").limit(limit)))
 
 
 def awaits_training(connection: sa.Connection, kind: Kind, trained: int) -> bool:
-    """Whether a label has been corrected since this revision, or an offered alias accepted."""
+    """Whether a label was corrected or ruled on since this revision, or an alias accepted."""
+    ruled_on = sa.exists().where(rulings.c.kind == kind, rulings.c.revision > trained)
     corrected = sa.exists().where(
         earlier_labels.c.sample == samples.c.number,
         samples.c.kind == kind,
@@ -164,25 +222,33 @@ def awaits_training(connection: sa.Connection, kind: Kind, trained: int) -> bool
         earlier_labels.c.family.is_not(None)
         | earlier_labels.c.sample.in_(sa.select(holds.c.sample)),
     )
-    if connection.scalar(sa.select(corrected)):
+    if connection.scalar(sa.select(corrected | ruled_on)):
         return True
-    offers = sa.select(holds.c.family_key, holds.c.alias_of).distinct()
-    offers = offers.where(IS_HELD, samples.c.kind == kind, holds.c.alias_of.is_not(None))
-    pairs = connection.execute(offers).all()
+    pairs = offered_aliases(connection, kind)
     registry = families.registry(connection, kind) if pairs else {}
     return any(registry.get(key) == registry.get(name_key(other)) for key, other in pairs)
 
 
+def offered_aliases(connection: sa.Connection, kind: Kind) -> Sequence[tuple[str, str]]:
+    """Return the key of each label that waits as an alias, and the family that it may stand for."""
+    query = sa.select(ruled.LABEL_KEY, holds.c.alias_of).select_from(holds.join(samples)).distinct()
+    query = ruled.with_rulings(query).where(IS_HELD, holds.c.alias_of.is_not(None))
+    return [(key, other) for key, other in connection.execute(query.where(samples.c.kind == kind))]
+
+
 def _record(row: Any, finding: Finding, trusted_family: str | None) -> dict[str, Any]:
     topic = [row.kind, row.account_id, finding.cause, finding.is_by_label and row.family_key]
+    reason = finding.reason
+    if row.ruling_id:  # What the admin said waits apart from what the owner said.
+        topic[-1], reason = row.ruling_id, f"the admin gave this label, and {reason}"
     return {
         "sample": row.number,
         "id": crypto.checksum(repr(topic).encode()).hex()[:16],
         # A label given since the screening is not the one that was found at fault.
-        "family_key": "" if row.is_relabelled else row.family_key,
+        "family_key": _LAPSED if row.is_relabelled else row.family_key or _UNLABELLED,
         "trusted_family": trusted_family,
         "cause": finding.cause,
-        "reason": finding.reason,
+        "reason": reason,
         "alias_of": finding.alias_of,
         "released": False,
         "checked_at": time.time(),
@@ -194,4 +260,4 @@ def _remember_untrusted(
 ) -> None:
     """Remember what these holds trained as, so that a rollback does not trust the held labels."""
     held = sa.select(holds.c.sample, holds.c.trusted_family, sa.literal(until)).where(which)
-    connection.execute(earlier_labels.insert().from_select(["sample", "family", "until"], held))
+    connection.execute(earlier_labels.insert().from_select(_EARLIER_COLUMNS, held))

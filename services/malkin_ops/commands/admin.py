@@ -10,8 +10,11 @@ from malkin_ops.commands.options import HomeOption, server_home
 _GROUPS = {
     "admin_background": {"background": "Add clean programs, which get no family's name."},
     "admin_codecs": {"codec": "Choose how samples are compressed."},
-    "admin_families": {
-        "family": "Name, alias and merge families.",
+    "admin_families": {"family": "Name, alias and merge families."},
+    "admin_rulings": {
+        "conflicts": "Show and settle near-copies whose labels differ.",
+        "set-aside": "Show the samples whose labels the others contradict.",
+        "rulings": "List and undo your rulings on labels.",
         "quarantine": "Show the labels that wait because they would harm the model.",
     },
 }

@@ -1,8 +1,10 @@
-"""Admin commands on the family registry, and on the labels that wait in quarantine."""
+"""Admin commands on the family registry, and on emerging families."""
 
+import re
 import sys
 from collections.abc import Callable
 from inspect import Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -14,45 +16,50 @@ from malkin_core.cli.terminal import (
     example,
     new_app,
     note,
-    samples_count,
     say,
     say_table,
     show,
     show_records,
 )
+from malkin_core.errors import InputError, NotFoundError
 from malkin_core.kinds import Kind
+from malkin_core.labels.alias_lists import read_alias_lists
 from malkin_core.wire.coding import MAX_BATCH
 from malkin_core.wire.families import (
+    AcceptRequest,
     Family,
     FamilyAction,
     FamilyChange,
     FamilyPlan,
     FamilyRequest,
+    ImportPlan,
+    ImportRequest,
     MergeRequest,
     RenameRequest,
     SplitRequest,
+    Suggestion,
+    Synonyms,
     UndoRequest,
 )
-from malkin_core.wire.samples import Quarantine
+from malkin_core.wire.rulings import ClusterNaming
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE, SharedClusters
-from malkin_ops.commands.options import as_admin, checked_id
+from malkin_ops.commands.deciding import DryRun, Yes, confirm, rule
+from malkin_ops.commands.options import as_admin
 
 family_app = new_app(
     "Name, alias and merge families. Case never matters.", "malkin admin family list"
 )
-quarantine_app = typer.Typer()
 app = typer.Typer()
 app.add_typer(family_app, name="family")
-app.add_typer(quarantine_app, name="quarantine")
 
 OfKind = Annotated[Kind, typer.Option(help="Each kind has its own families.")]
 New = Annotated[
     bool, typer.Option("--new", help="The first name is one that no sample has had yet.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would move.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first on a terminal.")]
 Number = Annotated[int | None, typer.Argument(help="From `history`. By default the latest.")]
 MakeRequest = Callable[..., FamilyRequest]
+
+_MOVES_SHOWN = 40
 
 
 def _change(
@@ -71,10 +78,7 @@ def _change(
     if not as_json:
         _say_plan(plan)
     if plan.moves and not dry_run:
-        if sys.stdin.isatty() and not yes:
-            if as_json or not sys.stdout.isatty():
-                note(plan.summary)
-            typer.confirm("Go ahead?", abort=True, err=True)
+        confirm(plan.summary, yes, as_json)
         request.revision = plan.revision
         if isinstance(request, UndoRequest):
             request.number = plan.number
@@ -133,9 +137,60 @@ def split(alias: str, kind: OfKind = Kind.X86) -> SplitRequest:
     return SplitRequest(kind=kind, alias=alias)
 
 
+@family_app.command(epilog=example("malkin admin family suggestions"))
+def suggestions(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the names that screening or the model's report takes for another family's."""
+    found = as_admin(context).get("/admin/families/suggestions", list[Suggestion])
+    show_records(found, as_json, "No alias is suggested.", "kind", "alias", "family", "reason")
+    if found and not as_json:
+        note("To accept one: malkin admin family accept ALIAS")
+
+
+@_change_command("malkin admin family accept Win32.Gatak")
+def accept(alias: str, kind: OfKind = Kind.X86) -> AcceptRequest:
+    """Merge ALIAS into the family that `suggestions` shows for it."""
+    return AcceptRequest(kind=kind, alias=alias)
+
+
+@family_app.command(
+    "import",
+    epilog=example(
+        "malkin admin family import clusters/malpedia.json --dry-run",
+        "malkin admin family import default.tagging default.taxonomy --kind x86 --skip panda",
+    ),
+)
+def import_aliases(
+    context: typer.Context,
+    files: Annotated[list[Path], typer.Argument(help="A galaxy's clusters, or AVClass's files.")],
+    kind: Annotated[Kind | None, typer.Option(help="By default every kind.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also families that no sample has had yet.")
+    ] = False,
+    skip: Annotated[
+        list[str] | None, typer.Option(help="Leave this name as it is; may be repeated.")
+    ] = None,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Merge without asking.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take aliases from a MISP galaxy or from AVClass, as one change that can be undone."""
+    listed = [Synonyms(*family) for family in read_alias_lists(files)]
+    request = ImportRequest(families=listed, kind=kind, all=everything, skip=tuple(skip or ()))
+    admin, path = as_admin(context), "/admin/families/import"
+    plan = admin.post(path, structs.replace(request, dry_run=True), ImportPlan)
+    if not as_json:
+        _say_import(plan)
+    if plan.moves and not dry_run:
+        if plan.mergers and not (yes or sys.stdin.isatty()):
+            raise InputError("this would merge families: check them with --dry-run, and add --yes")
+        confirm(plan.summary, yes, as_json)
+        plan = admin.post(path, structs.replace(request, revision=plan.revision), ImportPlan)
+    show(plan, as_json, lambda: _say_outcome(plan))
+
+
 @_change_command("malkin admin family undo", "malkin admin family undo 3")
 def undo(number: Number = None) -> UndoRequest:
-    """Put back exactly what a merge, renaming, alias or split moved."""
+    """Put back exactly what a merge, renaming, alias, split or import moved."""
     return UndoRequest(number=number)
 
 
@@ -165,31 +220,20 @@ def clusters(
     note_left_out(found.left_out)
 
 
-@quarantine_app.callback(invoke_without_command=True, epilog=example("malkin admin quarantine"))
-def list_quarantines(context: typer.Context, as_json: AsJson = False) -> None:
-    """Show the labels that wait because they would harm the model, and why."""
-    if context.invoked_subcommand:
-        return
-    found = as_admin(context).get("/admin/quarantine", list[Quarantine])
-    columns = "id", "kind", "owner", "family", "samples", "reason"
-    show_records(found, as_json, "Nothing waits in quarantine.", *columns)
-    if found and not as_json:
-        note("Its owner can relabel or withdraw them. To learn them as they are:")
-        note(f"  malkin admin quarantine release {found[0].id}")
-        if any(one.alias_of for one in found):
-            note("To accept a name as an alias: malkin admin family merge NAME FAMILY")
-
-
-@quarantine_app.command(epilog=example("malkin admin quarantine release 3f2a9c0d1e4b5a67"))
-def release(
+@family_app.command(epilog=example("malkin admin family name-cluster 3fa2c19e Emotet"))
+def name_cluster(
     context: typer.Context,
-    id: Annotated[str, typer.Argument(help="An id from `malkin admin quarantine`.")],
+    id: Annotated[str, typer.Argument(help="An id from `clusters`.")],
+    family: str,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Learn these labels whatever they do to the model."""
-    path = f"/admin/quarantine/{checked_id(id, 'quarantine')}/release"
-    found = as_admin(context).post(path, None, Quarantine)
-    show(found, as_json, f"Released {samples_count(found.samples)}. A retraining is queued.")
+    """Let a cluster's samples train as FAMILY. Their owners see that, and can override it."""
+    if not re.fullmatch("[0-9a-f]{8}", id):
+        raise NotFoundError(f"there is no cluster {id}: see `malkin admin family clusters`")
+    request = ClusterNaming(family=family, dry_run=dry_run)
+    rule(context, f"/admin/clusters/{id}/name", request, yes, as_json)
 
 
 def _with_counts(owners: dict[str, int]) -> str:
@@ -199,8 +243,23 @@ def _with_counts(owners: dict[str, int]) -> str:
 def _say_plan(plan: FamilyPlan) -> None:
     say(plan.summary)
     if plan.moves:
-        rows = ([move.name, move.samples, move.source, move.target] for move in plan.moves)
-        say_table(["NAME", "SAMPLES", "FROM FAMILY", "TO FAMILY"], rows)
+        shown = sorted(plan.moves, key=lambda move: not move.samples)[:_MOVES_SHOWN]
+        rows = ([move.name, move.samples, move.source, move.target, move.kind] for move in shown)
+        say_table(["NAME", "SAMPLES", "FROM FAMILY", "TO FAMILY", "KIND"], rows)
+    if more := len(plan.moves[_MOVES_SHOWN:]):
+        say(f"and {more} more names, which --json lists")
+
+
+def _say_import(plan: ImportPlan) -> None:
+    _say_plan(plan)
+    if plan.left_out:
+        say()
+        say_table(["LEFT AS IT IS", "WHY"], ([one.name, one.reason] for one in plan.left_out))
+    if plan.mergers:
+        say()
+        say("These families would merge. --skip NAME keeps one apart.")
+        rows = ([one.source, one.samples, one.target, one.kind] for one in plan.mergers)
+        say_table(["FAMILY", "SAMPLES", "INTO", "KIND"], rows)
 
 
 def _say_outcome(plan: FamilyPlan) -> None:

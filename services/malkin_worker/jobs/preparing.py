@@ -18,7 +18,16 @@ from malkin_models.training.draft import Draft, make_draft
 from malkin_models.training.plan import make_plan
 from malkin_models.training.promotion import compare
 from malkin_models.training.screening import Hold, Screening
-from malkin_server.store import Connection, codecs, datasets, jobs, kinds, models, quarantine
+from malkin_server.store import (
+    Connection,
+    codecs,
+    datasets,
+    disputes,
+    jobs,
+    kinds,
+    models,
+    quarantine,
+)
 from malkin_server.store.database import Database
 
 # A new codec takes over once it has this share of the labelled samples, and of each family's.
@@ -114,7 +123,7 @@ def prepare_retraining(
 def screen(
     database: Database, kind: Kind, codec_id: str, parent: Parent, settings: TrainingSettings
 ) -> Prepared:
-    """Draft a model of all that is stored now, and quarantine the labels that would do harm."""
+    """Draft a model of all that is stored now. Quarantine harmful labels, and record disputes."""
     revision, codec, dataset, trust = _load(database, kind, codec_id, parent, settings)
     screening = Screening(dataset, trust, codec, settings, parent.model)
     try:
@@ -125,6 +134,11 @@ def screen(
         findings = quarantine.Findings(revision, parent.trusted_revision, found)
         with database.write() as connection:
             quarantine.hold(connection, kind, findings)
+    plan, set_aside = draft.plan, draft.plan.set_aside.keys.tolist()
+    examined = plan.rows.keys.tolist() + set_aside
+    with database.write() as connection:
+        check = disputes.LabelCheck(revision, examined, plan.facts.conflicts, set_aside)
+        disputes.record(connection, kind, check)
     return Prepared(draft, Basis(models.Revisions(revision, revision, revision), findings))
 
 

@@ -44,6 +44,8 @@ _GENERIC = re.compile(
     r"|downloader|ransomware|backdoor|worm|virus|botnet|banker|miner|spyware|adware|todo|test",
     re.IGNORECASE,
 )
+# What scanners call malware whose family they do not know.
+_SCANNERS_WORD = re.compile(r"agent|gen(eric)?|heur(istic)?|bot|inject(or)?|crypt|ransom|w32|msil")
 
 
 def clean_name(text: str, what: str) -> str:
@@ -83,6 +85,12 @@ def holds_hash(text: str) -> bool:
 def is_benign(family: str | None) -> bool:
     """Whether this name stands for harmless software, not for a family of malware."""
     return family is not None and _BENIGN.search(name_key(family)) is not None
+
+
+def is_generic(name: str) -> bool:
+    """Whether this name only says what sort of file or malware something is."""
+    words = re.split(r"[ ._/:-]+", name_key(name))
+    return all(_GENERIC.fullmatch(word) or _SCANNERS_WORD.fullmatch(word) for word in words)
 
 
 def name_key(name: str) -> str:

@@ -89,14 +89,14 @@ class _Layout(NamedTuple):
 
 def read_label_rows(path: Path) -> list[LabelRow]:
     with reporting_os_errors():
-        text = _read_text(path)
+        text = read_text(path)
         rows = _mwdb_rows(text) if _MWDB_START.match(text) else _rows(text, _separator(text))
         if not (labelled := list(_labelled(list(rows)))):
             raise LabelError("no labels found: it needs a column of samples and one of families")
     return labelled
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     with path.open("rb") as stream:
         data = stream.read(MAX_LABEL_BYTES + 1)
     if len(data) > MAX_LABEL_BYTES:

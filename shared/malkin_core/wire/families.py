@@ -8,6 +8,8 @@ from msgspec import Meta
 from malkin_core.kinds import Kind
 from malkin_core.wire.coding import Body, OpenEnum
 
+MAX_IMPORTED = 50_000
+
 
 class FamilyRequest(Body, kw_only=True):
     """A change to the registry. A `dry_run` only says what would move.
@@ -42,6 +44,42 @@ class UndoRequest(FamilyRequest, kw_only=True):
     number: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
 
 
+class AcceptRequest(FamilyRequest, kw_only=True):
+    """`alias` is a name for which a family is suggested."""
+
+    kind: Kind = Kind.X86
+    alias: str
+
+
+class Synonyms(Body):
+    """The names that an outside list has for one family."""
+
+    name: str
+    others: list[str]
+
+
+class ImportRequest(FamilyRequest, kw_only=True):
+    """Without a `kind`, every kind takes the aliases.
+
+    `all` also adds families that the registry lacks. The names in `skip` are left as they are.
+    """
+
+    families: Annotated[list[Synonyms], Meta(max_length=MAX_IMPORTED)]
+    kind: Kind | None = None
+    all: bool = False
+    skip: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """`alias` may be a second name for `family`."""
+
+    kind: Kind
+    alias: str
+    family: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Family:
     kind: Kind
@@ -57,6 +95,7 @@ class FamilyAction(OpenEnum):
     RENAME = "rename-family"
     ALIAS = "alias-family"
     SPLIT = "split-family"
+    IMPORT = "import-aliases"
     UNDO = "undo-family-change"
 
 
@@ -68,6 +107,7 @@ class Move:
     samples: int
     source: str
     target: str
+    kind: Kind
 
 
 @dataclass(frozen=True)
@@ -81,6 +121,32 @@ class FamilyPlan:
     revision: int
     number: int | None = None
     done: bool = False
+
+
+@dataclass(frozen=True)
+class Merger:
+    """A family that the registry already has, which an import moves into another."""
+
+    kind: Kind
+    source: str
+    target: str
+    samples: int
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A name that the registry has, and why an import leaves it alone."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportPlan(FamilyPlan):
+    """Each move has its own kind. `kind` is that of the first."""
+
+    mergers: list[Merger]
+    left_out: list[LeftOut]
 
 
 @dataclass(frozen=True)
