@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNERS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 
 
-@pytest.mark.parametrize("page", ["owners.md", "api.md", "analysis.md"])
+@pytest.mark.parametrize("page", ["owners.md", "api.md", "analysis.md", "teams.md"])
 def test_the_examples_run(sqlite_consortium, tmp_path, page):
     consortium, text = sqlite_consortium, (ROOT / "docs" / page).read_text()
     corpus = consortium.listings([0, 2])
@@ -33,7 +33,7 @@ def test_the_examples_run(sqlite_consortium, tmp_path, page):
         ("sample", "suspect"), consortium.listings([0], range(50, 52)), strict=True
     ):
         shutil.copy(path, tmp_path / f"{name}.asm")
-    if "owner join" not in text:
+    if page != "owners.md":  # That one begins by joining.
         consortium.join("reader").upload(corpus, family_from_dir=True)
     environment = isolated_environment(
         MALKIN_HOME=consortium.home.path,

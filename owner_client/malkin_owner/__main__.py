@@ -4,10 +4,10 @@ import atexit
 import gc
 import os
 import sys
+from importlib import import_module
 
 from malkin_core.cli import terminal
 from malkin_core.cli.lazy import lazy_commands
-from malkin_owner import table_changes, table_ledger, table_notes, table_pipelines, table_settle
 
 COMMANDS = {
     "verdicts": {
@@ -39,15 +39,25 @@ COMMANDS = {
     "account": {
         "join": "Join a server.",
         "token": "Print your token, for curl or the console.",
-        "tokens": "List your account's tokens and console sessions.",
-        "end-token": "End one of your tokens, such as a lost machine's.",
+        "tokens": "List tokens and console sessions.",
+        "end-token": "End one token, such as a lost machine's.",
         "noise": "Show or set the noise in every tensor that you send.",
         "key": "Print or import the key that all your machines share.",
         "doctor": "Say why this client cannot work, and what to do about it.",
     },
+    "team": {
+        "invite": "Invite a colleague or another machine into your account.",
+        "invitations": "List the open invitations into your account.",
+        "cancel-invitation": "End one unused invitation.",
+        "users": "List your account's users.",
+        "change-user": "Change a user's scope or expiry.",
+        "remove-user": "Remove a user, with its tokens and invitations.",
+        "new-token": "Make a token for a pipeline.",
+    },
 }
-for _table in (table_ledger, table_changes, table_notes, table_pipelines, table_settle):
-    for _module, _more in _table.COMMANDS.items():
+# `from malkin_owner import ...` would load the whole client.
+for _table in ("ledger", "changes", "notes", "pipelines", "settle"):
+    for _module, _more in import_module(f"malkin_owner.table_{_table}").COMMANDS.items():
         COMMANDS.setdefault(_module, {}).update(_more)
 
 app = terminal.new_app(

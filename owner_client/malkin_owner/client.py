@@ -22,7 +22,7 @@ from malkin_core.labels.names import typed_family
 from malkin_core.readers import read_sample
 from malkin_core.readers.passwords import Password, each_trying, trying
 from malkin_core.sample import Sample
-from malkin_core.wire.accounts import Account, Token
+from malkin_core.wire.accounts import OwnAccount, Token
 from malkin_core.wire.portable import PortableChoice
 from malkin_core.wire.samples import KeyCheck, Withdrawal
 from malkin_core.wire.states import Tlp
@@ -32,6 +32,7 @@ from malkin_owner.client_ledger import LedgerMethods
 from malkin_owner.client_notes import NotesMethods
 from malkin_owner.client_pipelines import PipelinesMethods
 from malkin_owner.client_settle import SettleMethods
+from malkin_owner.client_team import TeamMethods
 from malkin_owner.results import (
     NEIGHBOURS,
     PAIRS,
@@ -84,7 +85,9 @@ def _opens_archives(
     return with_passwords
 
 
-class Client(LedgerMethods, ChangesMethods, NotesMethods, PipelinesMethods, SettleMethods):
+class Client(
+    TeamMethods, LedgerMethods, ChangesMethods, NotesMethods, PipelinesMethods, SettleMethods
+):
     """An owner's link to its server. `home` defaults to `MALKIN_OWNER_HOME`.
 
     `password` is one or several to try on archives, besides `infected`. It is never stored.
@@ -132,15 +135,16 @@ class Client(LedgerMethods, ChangesMethods, NotesMethods, PipelinesMethods, Sett
     def join(cls, invitation: str, home: str | Path | None = None) -> Self:
         """Use an invitation, and keep the credentials in `home`.
 
-        Joining for the first time agrees to the server's present codecs: see `what_leaves`.
+        Joining for the first time agrees to the server's present codecs or, with a colleague's
+        invitation, only to what that colleague had agreed: see `what_leaves`.
         """
         from malkin_owner.state.joining import join
 
         folder = OwnerHome.at(home)
         is_new = not folder.has_joined
-        join(folder, invitation)
+        is_colleague = join(folder, invitation)
         client = cls(home)
-        if is_new:
+        if is_new and not is_colleague:
             with suppress(MalkinError):  # The invitation is spent. The owner can be asked later.
                 client.agree()
         pulling.refresh(client.session)
@@ -446,16 +450,16 @@ class Client(LedgerMethods, ChangesMethods, NotesMethods, PipelinesMethods, Sett
 
         return diagnose(self.home.path)
 
-    def account(self) -> Account:
-        """Return this owner's name, its number of samples, and its limits."""
+    def account(self) -> OwnAccount:
+        """Return the account's name, samples and limits, and this machine's user and scope."""
         return self.session.account()
 
     def rotate_token(self) -> None:
-        """Replace the token. The old one works until the new one is saved and used."""
+        """Replace this machine's token. The old one works until the new one is saved and used."""
         self.session.rotate_token()
 
     def tokens(self) -> list[Token]:
-        """Return the account's tokens and console sessions. The current one is this machine's."""
+        """Return your tokens and console sessions, or a manager's account's. See `current`."""
         return self.connection.get("/account/tokens", list[Token])
 
     def end_token(self, token_id: str, *, current: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 from malkin_core.errors import AuthenticationError as AuthenticationError
 from malkin_core.errors import ConflictError as ConflictError
+from malkin_core.errors import ForbiddenError as ForbiddenError
 from malkin_core.errors import InputError as InputError
 from malkin_core.errors import MalkinError as MalkinError
 from malkin_core.errors import NoModelError as NoModelError
@@ -11,11 +12,17 @@ from malkin_core.errors import QuotaError as QuotaError
 from malkin_core.errors import UnavailableError as UnavailableError
 from malkin_core.kinds import Kind as Kind
 from malkin_core.wire.accounts import Account as Account
+from malkin_core.wire.accounts import IssuedInvitation as IssuedInvitation
+from malkin_core.wire.accounts import OpenInvitation as OpenInvitation
+from malkin_core.wire.accounts import OwnAccount as OwnAccount
+from malkin_core.wire.accounts import Scope as Scope
 from malkin_core.wire.accounts import Token as Token
 from malkin_core.wire.rounds import Round as Round
 from malkin_core.wire.samples import UploadStatus as UploadStatus
 from malkin_core.wire.samples import Withdrawal as Withdrawal
 from malkin_core.wire.states import Tlp as Tlp
+from malkin_core.wire.teams import AccountUser as AccountUser
+from malkin_core.wire.teams import IssuedToken as IssuedToken
 from malkin_core.wire.verdicts import Opinion as Opinion
 from malkin_core.wire.verdicts import Verdict as Verdict
 from malkin_owner.client import Client as Client

@@ -14,10 +14,11 @@ from malkin_owner import Client
 from malkin_owner.results import UploadOptions
 
 EXPORTED = """
-    Account AuthenticationError Bounds Check Client Cluster Clusters ConflictError Explanation
-    ExportFormat Holder InputError Kind MalkinError ModelInfo Neighbour NoModelError NotAgreedError
-    NotFoundError Opinion OwnQuarantine OwnSample Pair Proposal QuotaError Result Round SyncReport
-    Tlp Token Trait UnavailableError UploadOptions UploadStatus Verdict Withdrawal diagnose
+    Account AccountUser AuthenticationError Bounds Check Client Cluster Clusters ConflictError
+    Explanation ExportFormat ForbiddenError Holder InputError IssuedInvitation IssuedToken Kind
+    MalkinError ModelInfo Neighbour NoModelError NotAgreedError NotFoundError OpenInvitation Opinion
+    OwnAccount OwnQuarantine OwnSample Pair Proposal QuotaError Result Round Scope SyncReport Tlp
+    Token Trait UnavailableError UploadOptions UploadStatus Verdict Withdrawal diagnose
 """
 INTERNAL = {"connection", "credentials", "encoder"}
 METHODS = {
@@ -25,6 +26,9 @@ METHODS = {
     "agree": "proposals",
     "answer_note": "note_id text",
     "ask": "text reference family",
+    "cancel_invitation": "invitation_id",
+    "change_user": "name scope days",
+    "changes": "cursor on_change peek wait local",
     "classify": "path format kind local",
     "classify_many": "paths format kind explain on_result local",
     "close": "",
@@ -40,11 +44,14 @@ METHODS = {
     "find": "targets",
     "import_key": "text",
     "import_model": "path key",
+    "invitations": "",
+    "invite": "name scope days valid_days add_machine replace_tokens",
     "join": "invitation home",
     "models": "",
     "mute": "note_id",
     "mutes": "",
     "name_cluster": "cluster_id family local",
+    "new_token": "label scope days",
     "note_counts": "",
     "note_samples": "note_id",
     "notes": "state search",
@@ -54,6 +61,7 @@ METHODS = {
     "pull_models": "",
     "quarantines": "",
     "relabel": "targets family tlp",
+    "remove_user": "name",
     "replace_key": "",
     "retract_note": "note_id",
     "rotate_token": "",
@@ -69,6 +77,7 @@ METHODS = {
     "tokens": "",
     "unmute": "asker",
     "upload": "paths on_result options",
+    "users": "",
     "what_leaves": "",
     "withdraw": "targets wait confirm",
     "withdraw_all": "wait",

@@ -63,13 +63,14 @@ def test_the_deeds_of_an_admin_are_in_the_audit_log(sqlite_consortium):
 
     log = http.get("/admin/audit", params={"limit": 7}).json()
 
+    late = {"name": "late", "user": "late", "id": invitation}
     assert [(entry["action"], entry["detail"]) for entry in reversed(log)] == [
-        ("invite", {"name": "late", "role": "owner", "id": invitation, "purpose": "new-account"}),
-        ("cancel-invitation", {"name": "late", "id": invitation}),
+        ("invite", {**late, "role": "owner", "purpose": "new-account"}),
+        ("cancel-invitation", late),
         ("request-retraining", {"job": job, "kinds": ["x86"]}),
         ("cancel-job", {"job": job}),
-        ("set-limits", {"name": "acme", "quota": 0}),
-        ("end-token", {"name": "acme", "id": token}),
+        ("set-limits", {"name": "acme", "old_quota": 2_000_000, "quota": 0}),
+        ("end-token", {"name": "acme", "user": "acme", "id": token}),
         ("revoke", {"name": "acme"}),
     ]
 

@@ -24,7 +24,7 @@ from malkin_core.wire.samples import SAMPLE_ID_PATTERN
 from malkin_server.analysis.similarity import Similarity
 from malkin_server.runtime.inference import Batcher, Inference
 from malkin_server.runtime.monitoring import Metrics
-from malkin_server.store import Connection, accounts
+from malkin_server.store import Connection, accounts, audit
 from malkin_server.store.accounts import Caller
 from malkin_server.store.database import Database
 
@@ -61,7 +61,7 @@ class Access:
         callers = self._callers
         if (found := callers.get(token)) is None:
             # Concurrent requests share one look-up.
-            found = callers[token] = asyncio.create_task(run_in_threadpool(self._look_up, token))
+            found = callers[token] = asyncio.create_task(run_in_threadpool(self.look_up, token))
         try:
             return found.result() if found.done() else await asyncio.shield(found)
         except Exception:
@@ -92,12 +92,14 @@ class Access:
         balance, then = self._balances.get(caller.id, (caller.rate_limit, time.monotonic()))
         return min(caller.rate_limit, balance + (time.monotonic() - then) * caller.rate_limit / 60)
 
-    def _look_up(self, token: str) -> Caller:
+    def look_up(self, token: str) -> Caller:
+        """Authenticate without the cache. Using a rotated token ends the one before it."""
         with self._database.read() as connection:
             caller = accounts.authenticate(connection, token)
         if caller.token_supersedes:
             with self._database.write() as connection:
-                accounts.keep_only_token(connection, caller)
+                accounts.complete_rotation(connection, caller)
+                caller = accounts.look_up_again(connection, caller)
             self.forget()
         return caller
 
@@ -146,11 +148,7 @@ class User:
         return self.caller.scope.includes(scope)
 
     def require(self, scope: Scope) -> None:
-        if not self.may(scope):
-            raise ForbiddenError(
-                f"this needs the scope {scope}, and your token has the scope {self.caller.scope}: "
-                "ask a manager of your account"
-            )
+        self.caller.scope.require(scope)
 
     def require_admin(self) -> None:
         if self.caller.role is not Role.ADMIN:
@@ -175,8 +173,20 @@ class User:
     def write(self, then: Callable[[], object] = lambda: None) -> Iterator[Connection]:
         """Run a write transaction. `then` refreshes a cache once it has committed."""
         with self.server.database.write() as connection:
+            audit.attribute(connection, self.name, self.caller.user, self.caller.label)
             yield connection
         then()
+
+    @contextmanager
+    def write_access(self) -> Iterator[tuple[Connection, Caller]]:
+        """Run a transaction that gives or takes access, and yield the caller as it is now.
+
+        `self.caller` comes from a cache, and access that has just ended must leave no successor.
+        """
+        with self.write(then=self.server.access.forget) as connection:
+            caller = accounts.look_up_again(connection, self.caller)
+            User(self._server, caller).require(self._needed)
+            yield connection, caller
 
 
 class needs:  # noqa: N801

@@ -23,6 +23,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 
+from malkin_core.wire.accounts import Scope
 from malkin_core.wire.coding import Body, Problem, encode, read_request
 from malkin_server.actions.context import User, scope_of
 from malkin_server.api.gate import PROBLEM_TYPE, PUBLIC_PATHS
@@ -78,14 +79,12 @@ class _QuickRoute(APIRoute):
 def install(app: FastAPI, routes_by_tag: Mapping[str, Sequence[Route]]) -> None:
     for tag, routes in routes_by_tag.items():
         for route in routes:
-            # Actions check this too. Here an owner hears it before any complaint about the request.
-            for_admins = [_require_admin] if route.path.startswith("/admin/") else []
             app.router.add_api_route(
                 route.path,
                 _endpoint(route),
                 methods=[route.method],
                 status_code=route.status if route.answers else 204,
-                dependencies=[Depends(check) for check in (*for_admins, *route.checks)],
+                dependencies=[Depends(check) for check in (*_guards(route), *route.checks)],
                 route_class_override=_QuickRoute,
                 response_class=Response,
                 name=route.function.__name__,
@@ -96,25 +95,32 @@ def install(app: FastAPI, routes_by_tag: Mapping[str, Sequence[Route]]) -> None:
     app.openapi = cache(partial(_describe, app.openapi, every_route))  # type: ignore[method-assign]
 
 
-async def _require_admin(request: Request) -> None:
-    request.state.user.require_admin()
+def _guards(route: Route) -> list[Callable[..., object]]:
+    """Actions check this too. Here a caller hears it before any complaint about the request."""
+    scope, for_admins = scope_of(route.function), route.path.startswith("/admin/")
+
+    async def guard(request: Request) -> None:
+        if for_admins:
+            request.state.user.require_admin()
+        request.state.user.require(scope)
+
+    takes_user = route.parameters[0].annotation is User
+    return [guard] if for_admins or (takes_user and scope is not Scope.CLASSIFY) else []
 
 
 def _endpoint(route: Route) -> Callable[..., Any]:
     first, *others = route.parameters
     body_name, body_types = route.body
-    call, scope = route.function, scope_of(route.function)
+    call = route.function
     if not inspect.iscoroutinefunction(inspect.unwrap(call)):
         call = partial(run_in_threadpool, call)
 
     async def endpoint(http: Request, **arguments: object) -> Response:
-        who = http.state.user if first.annotation is User else http.app.state.server
-        if first.annotation is User:
-            who.require(scope)
         if body_name:
             arguments[body_name] = await _read_body(http, body_types)
         if takes_request:
             arguments["http"] = http
+        who = http.state.user if first.annotation is User else http.app.state.server
         return _respond(await call(who, **arguments), route.status)
 
     takes_request = any(parameter.name == "http" for parameter in others)

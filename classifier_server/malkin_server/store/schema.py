@@ -38,6 +38,20 @@ accounts = _table(
     _required("portable", sa.Boolean, server_default=sa.false()),
 )
 
+# `key` is the name without case or spaces.
+users = _table(
+    "users",
+    _required("id", sa.Text, primary_key=True),
+    _required("account_id", sa.Integer, sa.ForeignKey("accounts.id")),
+    _required("key", sa.Text),
+    _required("name", sa.Text),
+    _required("scope", sa.Text),
+    sa.Column("invited_by", sa.Text),
+    _required("created_at", sa.Double),
+    sa.Column("expires_at", sa.Double),
+    sa.Index("ix_users_key", "account_id", "key", unique=True),
+)
+
 tokens = _table(
     "tokens",
     _required("hash", sa.Text, primary_key=True),
@@ -47,11 +61,16 @@ tokens = _table(
     # A session, and a rotated token until its first use, end with the token that asked for them.
     sa.Column("parent_id", sa.Text),
     sa.Column("created_at", sa.Double),
-    # A rotated token ends the account's others on first use, so a lost reply locks nobody out.
+    # A rotated token ends the one before it on first use, so a lost reply locks nobody out.
     _required("supersedes", sa.Boolean),
     sa.Column("expires_at", sa.Double),
+    _required("user_id", sa.Text, sa.ForeignKey("users.id"), index=True),
+    # Only a pipeline's token has these two. Any token is bound by its user's scope and expiry.
+    sa.Column("label", sa.Text),
+    sa.Column("scope", sa.Text),
 )
 
+# `name` is the account's. `inviter_id` is the user who made it, `by_manager` or as an admin.
 invitations = _table(
     "invitations",
     _required("hash", sa.Text, primary_key=True),
@@ -62,16 +81,36 @@ invitations = _table(
     sa.Column("invited_by", sa.Text),
     _required("expires_at", sa.Double),
     sa.Column("used_at", sa.Double),
+    _required("user", sa.Text),
+    _required("scope", sa.Text),
+    sa.Column("inviter_id", sa.Text),
+    sa.Column("access_expires_at", sa.Double),
+    _required("by_manager", sa.Boolean, server_default=sa.false()),
 )
+
+# Most entries are uploads, whose details are only counts. A search for text passes them over.
+AUDIT_HAS_TEXT = "action <> 'upload'"
 
 # Triggers refuse to update or delete these rows.
 audit_log = _table(
     "audit_log",
     _required("number", _Serial, primary_key=True),
-    _required("at", sa.Double),
+    _required("at", sa.Double, index=True),
     _required("actor", sa.Text),
     _required("action", sa.Text),
     _required("detail", sa.JSON),
+    sa.Column("user", sa.Text),
+    sa.Column("token", sa.Text),
+    sa.Index("ix_audit_log_actor", "actor", "number"),
+    sa.Index("ix_audit_log_user", "user", "number"),
+    sa.Index("ix_audit_log_action", "action", "number"),
+    sa.Index("ix_audit_log_actor_action", "actor", "action", "number"),
+    sa.Index(
+        "ix_audit_log_text",
+        "number",
+        sqlite_where=sa.text(AUDIT_HAS_TEXT),
+        postgresql_where=sa.text(AUDIT_HAS_TEXT),
+    ),
     sqlite_autoincrement=True,
 )
 

@@ -7,9 +7,10 @@ import typer
 
 from malkin_core.cli.options import TokenId, show_tokens
 from malkin_core.cli.terminal import AsJson, example, note, say, say_json, show
+from malkin_core.wire.accounts import Scope
 from malkin_owner.client import Client
 from malkin_owner.commands.models import PORTABLE_CHOICE
-from malkin_owner.doctor.checks import diagnose
+from malkin_owner.doctor.checks import diagnose, who_is
 from malkin_owner.state import keys
 
 app = typer.Typer()
@@ -17,18 +18,35 @@ app = typer.Typer()
 
 @app.command(epilog=example("owner join malkin1.WyJodHRwczovL2..."))
 def join(
-    invitation: Annotated[str, typer.Argument(help="The line that `malkin admin invite` printed.")],
+    invitation: Annotated[
+        str,
+        typer.Argument(
+            help="The line that `malkin admin invite` or `owner invite` printed. With -, it is "
+            "read from standard input, and stays out of `ps` and your shell's history."
+        ),
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Join a server. The credentials go to MALKIN_OWNER_HOME, or else ~/.malkin/owner."""
-    with Client.join(invitation) as client:
-        name, url = client.credentials.name, client.credentials.url
+    with Client.join(_read_secret("Invitation") if invitation == "-" else invitation) as client:
+        account, url = client.account(), client.credentials.url
+        may_upload = account.scope.includes(Scope.UPLOAD)
         note(client.what_leaves())
-        note(PORTABLE_CHOICE)
-        if not client.session.key_status().matches:
+        if client.credentials.noise:
+            note(f"Noise of level {client.credentials.noise:g} is added to every tensor.")
+        if account.scope is Scope.MANAGE:
+            note(PORTABLE_CHOICE)
+        if may_upload and not client.session.key_status().matches:
             note(f"Before you upload: {keys.FOREIGN_KEY}. {keys.FOREIGN_KEY_REMEDY}")
-    joined = {"name": name, "url": url, "home": str(client.home.path)}
-    show(joined, as_json, f"Joined {url} as {name}. Next: owner upload FILE --family NAME")
+    joined = {"name": account.name, "url": url, "home": str(client.home.path)}
+    joined_as = {"user": account.user, "scope": account.scope, "expires_at": account.expires_at}
+    step = "owner upload FILE --family NAME" if may_upload else "owner classify FILE"
+    show(joined | joined_as, as_json, f"Joined {url} as {who_is(account)}. Next: {step}")
+
+
+def _read_secret(prompt: str) -> str:
+    is_typed = sys.stdin.isatty()
+    return typer.prompt(prompt, hide_input=True, err=True) if is_typed else sys.stdin.read()
 
 
 @app.command(
@@ -36,7 +54,7 @@ def join(
 )
 def token(
     rotate: Annotated[
-        bool, typer.Option("--rotate", help="Replace it, ending all of your other tokens.")
+        bool, typer.Option("--rotate", help="Replace it. All other tokens stay.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -50,7 +68,10 @@ def token(
 
 @app.command(epilog=example("owner tokens"))
 def tokens(as_json: AsJson = False) -> None:
-    """List your account's tokens and console sessions. The current one is this machine's."""
+    """List your tokens and console sessions, or as a manager all the account's.
+
+    The current one is this machine's.
+    """
     with Client() as client:
         show_tokens(client.tokens(), as_json)
 
@@ -62,7 +83,7 @@ def end_token(
         bool, typer.Option("--current", help="End it even if this machine uses it.")
     ] = False,
 ) -> None:
-    """End one of your tokens, such as a lost machine's, and the console sessions that it began."""
+    """End one token, such as a lost machine's, and the console sessions that it began."""
     with Client() as client:
         client.end_token(id, current=current)
     say(f"Ended token {id}.")
@@ -102,9 +123,7 @@ def key(
     with Client() as client:
         secret = client.credentials.noise_key
         if do_import:
-            is_typed = sys.stdin.isatty()
-            text = typer.prompt("Key", hide_input=True, err=True) if is_typed else sys.stdin.read()
-            client.import_key(text)
+            client.import_key(_read_secret("Key"))
         elif do_replace:
             client.replace_key()
         else:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from malkin_core.errors import AuthenticationError, ExitCode, MalkinError
 from malkin_core.trust import trusting
+from malkin_core.wire.accounts import OwnAccount, Scope
 from malkin_core.wire.samples import StoredSample
 from malkin_owner.doctor.network import NoRetryConnection, network_checks
 from malkin_owner.results import Check
@@ -18,12 +19,25 @@ from malkin_owner.state.keys import FOREIGN_KEY, FOREIGN_KEY_REMEDY
 from malkin_owner.state.ledger import Ledger
 from malkin_owner.state.session import OwnerSession
 
-_INVITATION = "Ask the admin for an invitation under your name, and run `owner join INVITATION`."
+_INVITATION = (
+    "Ask a manager of your account, or the admin, for an invitation under your name, "
+    "and run `owner join INVITATION`."
+)
 
 
 def diagnose(home: str | Path | None = None) -> list[Check]:
     """Check the state folder, the network, the certificate, the clock, the token and the codecs."""
     return list(_checks(OwnerHome.at(home)))
+
+
+def who_is(account: OwnAccount) -> str:
+    """Name the account, and the user, scope and expiry where they are not a sole owner's."""
+    who = account.name
+    if account.user not in (None, account.name):
+        who = f"{account.user} of {account.name}"
+    if account.scope is not Scope.MANAGE:
+        who += f", with the scope {account.scope}"
+    return f"{who}, until {account.expires_at}" if account.expires_at else who
 
 
 def _checks(home: OwnerHome) -> Iterator[Check]:
@@ -78,6 +92,18 @@ def _ledger(home: OwnerHome) -> Check:
     return Check("ledger", f"it records {count} samples")
 
 
+def _stale_kinds(session: OwnerSession) -> Counter[str]:
+    stored = session.connection.pages("/samples", StoredSample, all_kinds=True)
+    return Counter(sample.kind for sample in stored if not sample.synced)
+
+
+def _quota(account: OwnAccount) -> Check:
+    usage = f"{account.samples} samples stored, of {account.quota} allowed"
+    if account.samples < account.quota:
+        return Check("quota", usage)
+    return Check("quota", usage, "Withdraw some, or ask the admin for more.", ExitCode.FAILED)
+
+
 def _account_checks(session: OwnerSession) -> Iterator[Check]:
     try:
         account = session.account()
@@ -85,22 +111,18 @@ def _account_checks(session: OwnerSession) -> Iterator[Check]:
         remedy = _INVITATION if isinstance(error, AuthenticationError) else "Try again in a minute."
         yield Check("token", str(error), remedy, error.exit_code)
         return
-    yield Check("token", f"the server knows you as {account.name}")
-    usage = f"{account.samples} samples stored, of {account.quota} allowed"
-    if account.samples < account.quota:
-        yield Check("quota", usage)
-    else:
-        yield Check("quota", usage, "Withdraw some, or ask the admin for more.", ExitCode.FAILED)
+    yield Check("token", f"the server knows you as {who_is(account)}")
+    if may_upload := account.scope.includes(Scope.UPLOAD):
+        yield _quota(account)
 
     try:
-        if not session.key_status().matches:
+        if may_upload and not session.key_status().matches:
             yield Check("key", FOREIGN_KEY, FOREIGN_KEY_REMEDY, ExitCode.FAILED)
         encoder = Encoder.fetch(session)
         for used in encoder.codecs.values():
             for codec_id in filter(None, (used.current, used.serving)):
                 encoder.codec(codec_id)
-        stored = session.connection.pages("/samples", StoredSample, all_kinds=True)
-        stale = Counter(sample.kind for sample in stored if not sample.synced)
+        stale = _stale_kinds(session) if may_upload else None
     except (MalkinError, OSError) as error:
         remedy = "Run `owner doctor` again. If this stays, install the server's version of malkin."
         yield Check("codec", str(error), remedy, ExitCode.FAILED)
@@ -111,8 +133,10 @@ def _account_checks(session: OwnerSession) -> Iterator[Check]:
     elif stale:
         finding = f"{stale.total()} of your {' and '.join(stale)} samples are under a stale codec"
         yield Check("codec", finding, "Run `owner sync`.", ExitCode.FAILED)
-    else:
+    elif may_upload:
         yield Check("codec", "your samples are under the current codecs")
+    else:
+        yield Check("codec", "this machine has the current codecs")
 
     if kinds := [kind for kind, used in encoder.codecs.items() if used.serving]:
         yield Check("model", f"the server gives verdicts for {', '.join(kinds)}")

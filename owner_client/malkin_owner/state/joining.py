@@ -1,19 +1,67 @@
-"""How an invitation becomes credentials."""
+"""How an invitation becomes credentials, and what a manager's machine adds to one."""
 
+import base64
 import secrets
 import ssl
 from contextlib import closing, suppress
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
+from typing import Self
 
-from malkin_core.codecs.tensor import DEFAULT_NOISE
-from malkin_core.errors import AuthenticationError, ConflictError
+import msgspec
+
+from malkin_core.codecs.tensor import DEFAULT_NOISE, check_level
+from malkin_core.errors import AuthenticationError, ConflictError, InputError
 from malkin_core.labels.names import name_key
 from malkin_core.private_files import write_private
 from malkin_core.transport import Connection, answer_in
 from malkin_core.trust import trusting
 from malkin_core.wire.accounts import Grant, Invitation, JoinRequest, fingerprint
 from malkin_core.wire.coding import plain
+from malkin_owner.results import Bounds
+from malkin_owner.state.agreement import Agreement
 from malkin_owner.state.home import Credentials, OwnerHome
+from malkin_owner.state.keys import AccountKey
+
+_HANDOVER_PREFIX = "malkin2."
+_HandoverFields = tuple[
+    tuple[str, str, str, str], str | None, float, dict[str, tuple[int, int, int]]
+]
+
+
+@dataclass(frozen=True)
+class Handover:
+    """An invitation with the inviter's settings. It is put together where the server cannot see.
+
+    Earlier releases refuse it, and so cannot join without the key or the noise.
+    """
+
+    invitation: Invitation
+    key: AccountKey | None = field(repr=False)
+    noise: float
+    agreement: Agreement
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """Return None for an invitation as the server makes it."""
+        if not (text := "".join(text.split())).startswith(_HANDOVER_PREFIX):
+            return None
+        try:
+            packed = base64.urlsafe_b64decode(text.removeprefix(_HANDOVER_PREFIX) + "==")
+            fields, key, noise, bounds = msgspec.json.decode(packed, type=_HandoverFields)
+        except (ValueError, msgspec.DecodeError) as error:
+            raise InputError(
+                "this is not a whole invitation: copy the line that `owner invite` printed"
+            ) from error
+        check_level(noise)
+        agreement = Agreement({kind: Bounds(*most) for kind, most in bounds.items()})
+        return cls(Invitation(*fields), AccountKey.parse(key) if key else None, noise, agreement)
+
+    def __str__(self) -> str:
+        bounds = {kind: astuple(most) for kind, most in self.agreement.bounds.items()}
+        key = self.key.secret if self.key else None
+        packed = msgspec.json.encode([astuple(self.invitation), key, self.noise, bounds])
+        return _HANDOVER_PREFIX + base64.urlsafe_b64encode(packed).decode().rstrip("=")
 
 
 def unverified_tls() -> ssl.SSLContext:
@@ -23,9 +71,14 @@ def unverified_tls() -> ssl.SSLContext:
     return context
 
 
-def join(home: OwnerHome, text: str) -> None:
-    """Trade an invitation for credentials. Joining again keeps the ledger, key and settings."""
-    invitation = Invitation.parse(text)
+def join(home: OwnerHome, text: str) -> bool:
+    """Trade an invitation for credentials, and return whether it came from within the account.
+
+    Joining again keeps the ledger and the agreement, and never lowers the noise.
+    """
+    handover = Handover.parse(text)
+    invitation = handover.invitation if handover else Invitation.parse(text)
+    given_key = handover.key if handover else None
     previous = home.credentials() if home.has_joined else None
     if previous and not _is_same_account(previous, invitation):
         raise ConflictError(
@@ -35,13 +88,18 @@ def join(home: OwnerHome, text: str) -> None:
     retry_file = home.path / "joining.key"
     headers = {"Idempotency-Key": _retry_key(retry_file)}  # If this fails, nothing is used up.
     ca_pem = _fetch_authority(invitation) if invitation.fingerprint else None
-    request = plain(JoinRequest(invitation.secret))
+    request = plain(JoinRequest(invitation.secret, given_key.check if given_key else None))
     with closing(Connection(invitation.url, trusting(ca_pem))) as connection:
         grant = answer_in(connection.send("POST", "/join", json=request, headers=headers), Grant)
     key = previous.noise_key if previous else secrets.token_hex(32)
     noise = previous.noise if previous else DEFAULT_NOISE
+    if handover:
+        key, noise = given_key.secret if given_key else key, max(noise, handover.noise)
+        if not previous:
+            handover.agreement.save(home)
     home.save(Credentials(invitation.url, ca_pem, grant.name, grant.token, key, noise))
     retry_file.unlink(missing_ok=True)
+    return bool(handover) or grant.by_manager
 
 
 def _retry_key(file: Path) -> str:

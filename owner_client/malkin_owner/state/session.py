@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from malkin_core.errors import ConflictError
-from malkin_core.wire.accounts import Account, Grant
+from malkin_core.wire.accounts import Grant, OwnAccount
 from malkin_core.wire.samples import KeyStatus
 from malkin_owner.state.home import Credentials, OwnerHome
 from malkin_owner.state.keys import AccountKey
@@ -61,8 +61,8 @@ class OwnerSession:
     def key(self) -> AccountKey:
         return AccountKey(self.credentials.noise_key)
 
-    def account(self) -> Account:
-        return self.connection.get("/account", Account)
+    def account(self) -> OwnAccount:
+        return self.connection.get("/account", OwnAccount)
 
     def key_status(self, key: AccountKey | None = None) -> KeyStatus:
         """Ask whether this key, by default the machine's own, is the account's."""

@@ -1,4 +1,4 @@
-"""Admin commands on owners, invitations, tokens and the audit log."""
+"""Admin commands on owners, users, invitations, tokens and the audit log."""
 
 import json
 from collections import Counter
@@ -7,7 +7,14 @@ from typing import Annotated
 
 import typer
 
-from malkin_core.cli.options import TokenId, short_id, show_tokens
+from malkin_core.cli.options import (
+    InvitationId,
+    TokenId,
+    short_id,
+    show_invitations,
+    show_tokens,
+    show_users,
+)
 from malkin_core.cli.terminal import AsJson, example, fields_of, note, say, show, show_records
 from malkin_core.private_files import write_private
 from malkin_core.wire.accounts import (
@@ -22,6 +29,7 @@ from malkin_core.wire.accounts import (
     Token,
 )
 from malkin_core.wire.coding import MAX_BATCH
+from malkin_core.wire.teams import AccountUser
 from malkin_core.wire.training import Unsynced
 from malkin_ops.commands.options import as_admin
 
@@ -37,16 +45,19 @@ def invite(
     role: Annotated[Role, typer.Option(help="An admin may use the whole API.")] = Role.OWNER,
     days: Annotated[float, typer.Option(help="How long it stays valid.")] = 7,
     add_machine: Annotated[
-        bool, typer.Option("--add-machine", help="Leave the existing account's tokens working.")
+        bool, typer.Option("--add-machine", help="Leave the existing user's tokens working.")
     ] = False,
+    user: Annotated[
+        str | None, typer.Option(help="The manager whom it makes, or lets back in.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print a single-use invitation.
 
     An account's exact name lets its holder back in, as after a lost token. Using that invitation
-    ends the account's earlier tokens.
+    ends that user's earlier tokens, and leaves its colleagues' alone.
     """
-    issued = as_admin(context).invite(InvitationRequest(name, role, days, add_machine))
+    issued = as_admin(context).invite(InvitationRequest(name, role, days, add_machine, user))
     show(issued, as_json, issued.invitation)
     if issued.purpose is not Purpose.NEW_ACCOUNT:
         note(f"{name} already has an account. What this invitation does: {issued.effect}")
@@ -58,19 +69,30 @@ def invite(
 @app.command(epilog=example("malkin admin invitations"))
 def invitations(context: typer.Context, as_json: AsJson = False) -> None:
     """List the invitations that can still be used."""
-    found = as_admin(context).get("/admin/invitations", list[OpenInvitation])
-    columns = "id", "name", "role", "purpose", "invited_by", "expires_at"
-    show_records(found, as_json, "No invitation is open.", *columns)
+    show_invitations(as_admin(context).get("/admin/invitations", list[OpenInvitation]), as_json)
 
 
 @app.command(epilog=example("malkin admin cancel-invitation 5f0c2a91d3b7e648"))
-def cancel_invitation(
-    context: typer.Context,
-    id: Annotated[str, typer.Argument(help="From `malkin admin invitations`.", callback=short_id)],
-) -> None:
+def cancel_invitation(context: typer.Context, id: InvitationId) -> None:
     """End one invitation. An account of that name stays as it is."""
     ended = as_admin(context).call("DELETE", f"/admin/invitations/{id}", None, OpenInvitation)
     say(f"Cancelled invitation {id} for {ended.name}.")
+
+
+@app.command(epilog=example("malkin admin users"))
+def users(context: typer.Context, as_json: AsJson = False) -> None:
+    """List every account's users."""
+    show_users(as_admin(context).get("/admin/users", list[AccountUser]), as_json)
+
+
+@app.command(epilog=example("malkin admin remove-user 5f0c2a91d3b7e648"))
+def remove_user(
+    context: typer.Context,
+    id: Annotated[str, typer.Argument(help="From `malkin admin users`.", callback=short_id)],
+) -> None:
+    """Remove one user, with its tokens and open invitations. The account's others stay."""
+    removed = as_admin(context).call("DELETE", f"/admin/users/{id}", None, AccountUser)
+    say(f"Removed {removed.name} from {removed.account}.")
 
 
 @app.command(epilog=example("malkin admin tokens"))
@@ -106,7 +128,7 @@ def revoke(
         bool, typer.Option("--withdraw", help="Also erase its samples, and retrain without them.")
     ] = False,
 ) -> None:
-    """End all of an owner's tokens and invitations. A new invitation lets it back in."""
+    """End an owner's users, tokens and invitations. A new invitation lets it back in."""
     as_admin(context).tell("POST", "/admin/revocations", Revocation(name, withdraw))
     say(f"Revoked {name}. Its samples {'are withdrawn' if withdraw else 'still train'}.")
 
@@ -129,7 +151,7 @@ def limit(
 def token(
     context: typer.Context,
     rotate: Annotated[
-        bool, typer.Option("--rotate", help="Replace it, ending this account's other tokens.")
+        bool, typer.Option("--rotate", help="Replace it, ending its console sessions.")
     ] = False,
 ) -> None:
     """Print the admin token, for curl or the console."""
@@ -137,19 +159,32 @@ def token(
     if rotate:
         granted = admin.post("/account/token", None, Grant)
         write_private(admin.home.admin_token, granted.token.encode())
-        as_admin(context).tell("GET", "/account")  # The new token's first use ends the others.
+        as_admin(context).tell("GET", "/account")  # The new token's first use ends the old.
     say(admin.home.admin_token.read_text().strip())
 
 
-@app.command("log", epilog=example("malkin admin log --limit 20"))
+@app.command(
+    "log",
+    epilog=example(
+        "malkin admin log --limit 20", "malkin admin log --actor acme --since 2027-01-01"
+    ),
+)
 def audit_log(
     context: typer.Context,
     limit: Annotated[int, typer.Option(min=1, max=MAX_BATCH, help="How many entries.")] = 50,
     before: Annotated[int | None, typer.Option(help="Only entries below this number.")] = None,
+    actor: Annotated[str | None, typer.Option(help="Only this account's.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    action: Annotated[str | None, typer.Option(help="Only this action, such as withdraw.")] = None,
+    text: Annotated[str | None, typer.Option(help="Only with this in their details.")] = None,
+    since: Annotated[str | None, typer.Option(help="From this date or time, in UTC.")] = None,
+    until: Annotated[str | None, typer.Option(help="Before this date or time, in UTC.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the audit log, newest first."""
-    entries = as_admin(context).get("/admin/audit", list[AuditEntry], limit=limit, before=before)
-    columns = "number", "at", "actor", "action", "detail"
+    filters = {"actor": actor, "user": user, "action": action, "text": text}
+    span = {"since": since, "until": until, "before": before, "limit": limit}
+    entries = as_admin(context).get("/admin/audit", list[AuditEntry], **filters, **span)
+    columns = "number", "at", "actor", "user", "token", "action", "detail"
     as_text = partial(json.dumps, ensure_ascii=False)
-    show_records(entries, as_json, "The log is empty.", *columns, detail=as_text)
+    show_records(entries, as_json, "No entry was found.", *columns, detail=as_text)

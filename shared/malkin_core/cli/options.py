@@ -26,6 +26,9 @@ def _try_passwords(context: typer.Context, given: list[str] | None) -> None:
 
 
 TokenId = Annotated[str, typer.Argument(help="From the `tokens` command.", callback=short_id)]
+InvitationId = Annotated[
+    str, typer.Argument(help="From the `invitations` command.", callback=short_id)
+]
 FormatOption = Annotated[
     str | None, typer.Option("--format", help="Read as this format, whatever the content suggests.")
 ]
@@ -50,8 +53,19 @@ MinSize = Annotated[int, typer.Option(min=2, help="The fewest samples that count
 
 
 def show_tokens(tokens: Sequence[object], as_json: bool) -> None:
-    columns = "id", "name", "origin", "parent_id", "created_at", "current"
-    show_records(tokens, as_json, "There are no tokens.", *columns)
+    columns = "id", "name", "user", "label", "scope", "origin", "parent_id"
+    times = "created_at", "expires_at"
+    show_records(tokens, as_json, "There are no tokens.", *columns, *times, "current")
+
+
+def show_users(users: Sequence[object], as_json: bool) -> None:
+    columns = "id", "account", "name", "scope", "invited_by", "created_at", "expires_at", "current"
+    show_records(users, as_json, "There are no users.", *columns)
+
+
+def show_invitations(invitations: Sequence[object], as_json: bool) -> None:
+    columns = "id", "name", "role", "user", "scope", "purpose", "invited_by", "expires_at"
+    show_records(invitations, as_json, "No invitation is open.", *columns)
 
 
 def note_left_out(count: int) -> None:

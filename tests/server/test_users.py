@@ -1,0 +1,309 @@
+"""An account's users and tokens: each ends alone, and none can give more than it has."""
+
+import math
+import time
+from datetime import datetime
+
+import pytest
+
+from malkin_core.errors import (
+    AuthenticationError,
+    ConflictError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+)
+from malkin_core.wire.teams import TokenRequest
+from malkin_owner import Client
+from malkin_server.actions import accounts as account_actions
+from malkin_server.actions import teams
+from malkin_server.actions.context import Identity, Server, User
+from malkin_server.crypto import hash_secret
+from malkin_server.store import accounts, invitations, schema, users
+from tests.console.visiting import Visitor
+from tests.support.consortium import threaded_consortium
+from tests.support.old_store import first_release_store
+from tests.support.teams import colleague, http_with
+
+
+def works(client):
+    try:
+        return bool(client.account())
+    except AuthenticationError:
+        return False
+
+
+def days_until(moment):
+    return round((datetime.fromisoformat(moment).timestamp() - time.time()) / 86400, 2)
+
+
+def let_days_pass(consortium, days):
+    """Bring every expiry nearer, and have the server forget whom it has looked up."""
+    with consortium.database.write() as connection:
+        for table in (schema.users, schema.tokens, schema.invitations):
+            connection.execute(table.update().values(expires_at=table.c.expires_at - days * 86400))
+    consortium.admin.tell("PATCH", "/admin/owners", {"name": "admin"})
+
+
+def server_of(consortium):
+    return Server(consortium.database, Identity(consortium.url, None), "metrics")
+
+
+def test_rotating_ends_only_the_token_that_asked(consortium):
+    manager = consortium.join("acme")
+    analyst = colleague(consortium, manager, "analyst")
+    laptop = colleague(consortium, manager, "analyst", "laptop", add_machine=True)
+    old = consortium.http(analyst)
+
+    analyst.rotate_token()
+
+    assert [works(client) for client in (manager, analyst, laptop)] == [True, True, True]
+    assert old.get("/account").status_code == 401
+
+
+def test_a_rotated_token_keeps_its_label_scope_and_expiry(sqlite_consortium):
+    made = sqlite_consortium.join("acme").new_token("sandbox", days=3)
+    new = http_with(sqlite_consortium, made.token).post("/account/token").json()["token"]
+    [token] = http_with(sqlite_consortium, new).get("/account/tokens").json()
+    assert token["id"] != made.id
+    assert (token["label"], token["scope"]) == ("sandbox", "classify")
+    assert token["expires_at"] == made.expires_at
+
+
+def test_removing_a_user_ends_all_that_is_theirs_and_nothing_else(consortium, tmp_path):
+    manager = consortium.join("acme")
+    deputy = colleague(consortium, manager, "deputy", scope="manage")
+    analyst = colleague(consortium, deputy, "analyst")
+    pipeline = http_with(consortium, deputy.new_token("sandbox").token)
+    session = Visitor(consortium, deputy)
+    back_in = consortium.admin.post("/admin/invitations", {"name": "acme", "user": "Deputy"})
+    ended = [deputy.invite("friend"), manager.invite("deputy", add_machine=True)]
+    kept = manager.invite("guest")
+
+    manager.remove_user("DEPUTY")
+
+    assert [works(client) for client in (manager, deputy, analyst)] == [True, False, True]
+    assert (pipeline.get("/account").status_code, session.get("/tokens").status_code) == (401, 303)
+    assert [found.id for found in manager.invitations()] == [kept.id]
+    for text in (back_in["invitation"], *(issued.invitation for issued in ended)):
+        with pytest.raises(AuthenticationError, match="cancelled"):
+            Client.join(text, tmp_path / "late")
+
+
+def test_a_change_of_scope_binds_the_users_tokens_and_invitations(consortium):
+    manager = consortium.join("acme")
+    deputy = colleague(consortium, manager, "deputy", scope="manage")
+    pipeline = http_with(consortium, deputy.new_token("all", scope="manage").token)
+    deputy.invite("friend", scope="manage")
+
+    manager.change_user("deputy", scope="classify")
+
+    assert (deputy.account().scope, pipeline.get("/samples").status_code) == ("classify", 403)
+    assert manager.invitations() == []
+    manager.change_user("deputy", scope="upload")
+    assert deputy.samples() == []
+
+
+def test_access_ends_at_its_expiry_which_a_manager_can_move(consortium):
+    manager = consortium.join("acme")
+    guest = colleague(consortium, manager, "guest", days=0.1)
+    pipeline = http_with(consortium, manager.new_token("sandbox", days=0.1).token)
+    session = Visitor(consortium, guest)
+    assert [days_until(token.expires_at) for token in guest.tokens()] == [0.1, 0.1]
+
+    let_days_pass(consortium, 0.2)
+
+    with pytest.raises(AuthenticationError, match="'guest' at 'acme' expired at 20"):
+        guest.account()
+    assert (pipeline.get("/account").status_code, session.get("/tokens").status_code) == (401, 303)
+    with pytest.raises(ConflictError, match="has expired"):
+        manager.invite("guest", add_machine=True)
+    manager.change_user("guest", days=math.inf)
+    assert guest.account().expires_at is None
+
+
+def test_a_manager_who_expires_gives_nothing_that_lasts_longer(sqlite_consortium):
+    consortium, manager = sqlite_consortium, sqlite_consortium.join("acme")
+    colleague(consortium, manager, "analyst")
+    guest = colleague(consortium, manager, "guest", scope="manage", days=2)
+    ends = [
+        colleague(consortium, guest, "friend", scope="manage").account().expires_at,
+        colleague(consortium, guest, "acme", "stand-in", add_machine=True).account().expires_at,
+        guest.new_token("sandbox", days=900).expires_at,
+        guest.invite("late", valid_days=300).expires_at,
+        guest.change_user("guest", days=900).expires_at,
+    ]
+    assert set(ends) == {guest.account().expires_at}
+    for name, change in (("guest", {"days": math.inf}), ("analyst", {"scope": "manage"})):
+        with pytest.raises(ForbiddenError, match="your own access expires"):
+            guest.change_user(name, **change)
+    assert guest.change_user("analyst", scope="classify").expires_at is None
+
+
+def test_an_admin_who_expires_invites_no_admin(sqlite_consortium):
+    made = sqlite_consortium.admin.post(
+        "/account/tokens", {"label": "x", "scope": "manage", "days": 1}
+    )
+    http = http_with(sqlite_consortium, made["token"])
+    asked = [
+        http.post("/admin/invitations", json={"name": "b", "role": r}) for r in ("admin", "owner")
+    ]
+    assert [answer.status_code for answer in asked] == [403, 201]
+
+
+def test_what_a_session_gives_is_bound_by_its_token_and_not_by_its_own_hours(sqlite_consortium):
+    server, manager = server_of(sqlite_consortium), sqlite_consortium.join("acme")
+    token = manager.new_token("all", scope="manage", days=5).token
+    session = User(server, server.access.look_up(account_actions.sign_in(server, token)))
+    assert days_until(teams.make_token(session, TokenRequest("sandbox")).expires_at) == 5
+
+
+def test_a_manager_who_has_just_been_demoted_makes_no_token(sqlite_consortium):
+    server, manager = server_of(sqlite_consortium), sqlite_consortium.join("acme")
+    deputy = colleague(sqlite_consortium, manager, "deputy", scope="manage")
+    cached = User(server, server.access.look_up(deputy.credentials.token))
+    manager.change_user("deputy", scope="upload")
+    with pytest.raises(ForbiddenError, match="needs the scope manage"):
+        teams.make_token(cached, TokenRequest("sandbox"))
+
+
+def test_the_last_lasting_manager_stays(consortium):
+    manager = consortium.join("acme")
+    colleague(consortium, manager, "guest", scope="manage", days=9)
+    for end in (
+        lambda: manager.remove_user("acme"),
+        lambda: manager.change_user("acme", scope="upload"),
+        lambda: manager.change_user("acme", days=30),
+    ):
+        with pytest.raises(ConflictError, match="last manager"):
+            end()
+    manager.change_user("guest", days=math.inf)
+    manager.remove_user("acme")
+    assert not works(manager)
+
+
+def test_a_user_sees_its_own_tokens_and_a_pipeline_only_itself(sqlite_consortium):
+    manager = sqlite_consortium.join("acme")
+    analyst, made = colleague(sqlite_consortium, manager, "analyst"), manager.new_token("sandbox")
+    pipeline, managers = http_with(sqlite_consortium, made.token), manager.tokens()
+
+    assert [(t.user, t.label) for t in managers] == [
+        ("acme", None),
+        ("analyst", None),
+        ("acme", "sandbox"),
+    ]
+    assert (
+        [token.user for token in analyst.tokens()]
+        == [u.name for u in analyst.users()]
+        == ["analyst"]
+    )
+    assert [token["id"] for token in pipeline.get("/account/tokens").json()] == [made.id]
+    for http in (pipeline, sqlite_consortium.http(analyst)):
+        assert http.delete(f"/account/tokens/{managers[0].id}").status_code == 404
+    with pytest.raises(ForbiddenError, match="needs the scope manage"):
+        analyst.remove_user("acme")
+
+
+def test_a_manager_reaches_nothing_of_another_account(sqlite_consortium):
+    manager, other = sqlite_consortium.join("acme"), sqlite_consortium.join("other")
+    colleague(sqlite_consortium, manager, "analyst")
+    user, invitation = manager.users()[1].id, manager.invite("guest").id
+    http = sqlite_consortium.http(other)
+    answers = [
+        http.patch(f"/account/users/{user}", json={"scope": "manage"}),
+        http.delete(f"/account/users/{user}"),
+        http.delete(f"/account/invitations/{invitation}"),
+    ]
+    assert [answer.status_code for answer in answers] == [404] * 3
+    assert ([user.name for user in other.users()], other.invitations()) == (["other"], [])
+
+
+def test_a_name_that_is_taken_opens_nothing_by_accident(sqlite_consortium, tmp_path):
+    manager = sqlite_consortium.join("acme")
+    spare = manager.invite("night shift").invitation
+    first = colleague(sqlite_consortium, manager, "Night Shift")
+    with pytest.raises(AuthenticationError, match="has joined since"):
+        Client.join(spare, tmp_path / "late")
+    with pytest.raises(ConflictError, match="already has the user 'Night Shift'"):
+        manager.invite("nightshift")
+    with pytest.raises(NotFoundError, match="no user named 'day shift'"):
+        manager.invite("day shift", add_machine=True)
+
+    again = colleague(sqlite_consortium, manager, "night shift", "new", replace_tokens=True)
+    assert [works(client) for client in (manager, first, again)] == [True, False, True]
+
+
+@pytest.mark.parametrize("days", [0, -1, math.nan, 1e9])
+def test_senseless_days_are_refused(sqlite_consortium, days):
+    with pytest.raises(InputError, match="days"):
+        sqlite_consortium.join("acme").new_token("sandbox", days=days)
+
+
+def test_the_admins_way_back_in_is_for_one_user_who_becomes_a_manager(consortium, tmp_path):
+    def join(folder, **request):
+        issued = consortium.admin.post("/admin/invitations", {"name": "acme", **request})
+        return consortium._stack.enter_context(Client.join(issued["invitation"], tmp_path / folder))
+
+    lead = join("lead", user="lead")
+    analyst = colleague(consortium, lead, "analyst", days=5)
+    with pytest.raises(ConflictError, match="several users: name one with --user"):
+        join("unclear")
+    again = join("again", user="analyst").account()
+    assert (again.user, again.scope, again.expires_at) == ("analyst", "manage", None)
+    assert (works(lead), works(analyst)) == (True, False)
+
+
+def test_revoking_an_account_leaves_no_user_to_come_back(consortium, tmp_path):
+    manager = consortium.join("acme")
+    analyst, spare = colleague(consortium, manager, "analyst"), manager.invite("guest").invitation
+    consortium.admin.post("/admin/revocations", {"name": "acme"})
+    assert [user.name for user in consortium.join("acme").users()] == ["acme"]
+    assert not works(analyst)
+    with pytest.raises(AuthenticationError, match="cancelled"):
+        Client.join(spare, tmp_path / "late")
+
+
+def test_the_local_admin_has_no_colleagues_and_keeps_its_own_token(sqlite_consortium):
+    http = sqlite_consortium.http("admin")
+    [user], [token] = (http.get(f"/account/{what}").json() for what in ("users", "tokens"))
+    made = http.post("/account/tokens", json={"label": "script", "scope": "manage"}).json()
+    answers = [
+        http.post("/account/invitations", json={"name": "deputy"}),
+        http.delete(f"/admin/users/{user['id']}"),
+        http_with(sqlite_consortium, made["token"]).delete(f"/admin/tokens/{token['id']}"),
+    ]
+    assert [answer.status_code for answer in answers] == [409] * 3
+
+
+def test_users_tokens_and_invitations_have_limits(sqlite_consortium, monkeypatch, tmp_path):
+    monkeypatch.setattr(users, "MAX_USERS", 2)
+    monkeypatch.setattr(accounts, "MAX_TOKENS_A_USER", 2)
+    monkeypatch.setattr(accounts, "MAX_BEGUN_BY_A_TOKEN", 2)
+    monkeypatch.setattr(invitations, "MAX_OPEN", 2)
+    manager = sqlite_consortium.join("acme")
+    first, second = manager.invite("a").invitation, manager.invite("b").invitation
+    with pytest.raises(ConflictError, match="at most 2 open invitations"):
+        manager.invite("c")
+    Client.join(first, tmp_path / "a").close()
+    with pytest.raises(ConflictError, match="at most 2 users"):
+        Client.join(second, tmp_path / "b")
+    manager.new_token("one")
+    with pytest.raises(ConflictError, match="at most 2 tokens"):
+        manager.new_token("two")
+    for _ in range(4):
+        manager.connection.post("/account/token")
+    assert [token.origin for token in manager.tokens()].count("rotation") == 2
+
+
+def test_the_first_releases_tokens_become_a_managers(tmp_path, database_url):
+    with first_release_store(tmp_path, database_url) as insert:
+        account = {"role": "owner", "samples": 0, "quota": 9, "rate_limit": 999, "created_at": 2}
+        insert("accounts", id=12, key="acme labs", name="Acme Labs", revoked=False, **account)
+        for token in ("old", "rotated"):
+            insert("tokens", hash=hash_secret(token), account_id=12, supersedes=token == "rotated")
+
+    with threaded_consortium(tmp_path, database_url) as consortium:
+        old, rotated = http_with(consortium, "old"), http_with(consortium, "rotated")
+        [user] = old.get("/account/users").json()
+        assert (user["name"], user["scope"], user["expires_at"]) == ("Acme Labs", "manage", None)
+        assert [http.get("/account").status_code for http in (rotated, old)] == [200, 401]
