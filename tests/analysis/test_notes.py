@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from malkin_core.errors import ConflictError, InputError, NotFoundError, QuotaError
+from malkin_core.errors import ConflictError, ForbiddenError, InputError, NotFoundError, QuotaError
 from malkin_core.wire.notes import KEPT_DAYS, NOTES_A_DAY, OPEN_DAYS, NoteCounts
+from malkin_owner import Client
 from malkin_owner.commands import agreeing
 from malkin_server.actions.notes import _one_line
 from malkin_server.analysis.references import References
@@ -66,6 +67,20 @@ def test_an_answer_names_its_holder_to_the_asker_alone(consortium):
     [answer] = asker.sent_notes()[0].answers
     assert (answer.holder, answer.text, answer.new) == ("holder", "Gladly", True)
     assert asker.note_counts() == NoteCounts(0, 0)
+
+
+def test_notes_name_their_user_and_need_the_scope_upload(sqlite_consortium, tmp_path):
+    asker, holder, _ = members(sqlite_consortium)
+    with (
+        Client.join(asker.invite("ann").invitation, tmp_path / "ann") as ann,
+        Client.join(holder.invite("bob").invitation, tmp_path / "bob") as bob,
+        Client.join(holder.invite("bot", scope="classify").invitation, tmp_path / "bot") as bot,
+    ):
+        answered = bob.answer_note(ann.ask("hello", family="Emotet").id, "yes")
+        with pytest.raises(ForbiddenError):
+            bot.notes()
+    assert (answered.asker, answered.user) == ("asker", "ann")
+    assert [(one.holder, one.user) for one in asker.sent_notes()[0].answers] == [("holder", "bob")]
 
 
 def test_a_note_about_a_neighbour_reaches_it_only_while_it_is_green(consortium):
@@ -314,12 +329,13 @@ def test_the_commands_from_a_neighbour_to_its_answer(sqlite_consortium):
     assert (line["direction"], line["answers"][0]["text"]) == ("sent", "Will do")
 
 
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_only_a_terminal_is_told_of_notes(sqlite_consortium, monkeypatch, capsys, is_terminal):
+def test_only_a_terminal_is_told_of_notes(sqlite_consortium, monkeypatch, capsys):
     asker, holder, _ = members(sqlite_consortium)
     asker.ask("hello", family="Emotet")
     monkeypatch.setenv("MALKIN_OWNER_HOME", str(holder.home.path))
-    for stream in ("stdin", "stderr"):
-        monkeypatch.setattr(f"sys.{stream}.isatty", lambda: is_terminal)
     agreeing.sending_client().close()
-    assert ("Notes waiting: 1." in capsys.readouterr().err) == is_terminal
+    assert "Notes" not in capsys.readouterr().err
+    for stream in ("stdin", "stderr"):
+        monkeypatch.setattr(f"sys.{stream}.isatty", lambda: True)
+    agreeing.sending_client().close()
+    assert "Notes waiting: 1." in capsys.readouterr().err

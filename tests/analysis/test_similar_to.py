@@ -39,6 +39,20 @@ def test_the_server_knows_a_sample_that_this_ledger_does_not(sqlite_consortium, 
         assert {one.id for one in second.similar_to(sha256(paths[0]))} == {ids[1], by_curl}
 
 
+def test_a_colleagues_paths_are_shown_and_taken(sqlite_consortium, tmp_path):
+    owner, paths = sqlite_consortium.join("acme"), sqlite_consortium.listings([0], range(3))
+    homes = [tmp_path / name for name in ("bob", "eve")]
+    for home in homes:
+        Client.join(owner.invite(home.name).invitation, home).close()
+    owner.upload(paths[:2])
+    paths[0].unlink()
+    with Client(homes[0]) as bob:
+        assert sorted(one.paths for one in bob.similar(paths[2])) == [[str(p)] for p in paths[:2]]
+    [line] = json_lines(sqlite_consortium.owner_command(homes[1], "similar", paths[0], "--json"))
+    assert line["path"] == str(paths[1])
+    assert "no such file" in sqlite_consortium.owner_command(owner, "similar", "typo.asm").stderr
+
+
 def test_a_red_sample_is_searched_without_a_connection(sqlite_consortium):
     owner, paths = sqlite_consortium.join("acme"), sqlite_consortium.listings([0], range(2))
     [red], [amber] = owner.upload(paths[0], tlp="red"), owner.upload(paths[1])

@@ -40,7 +40,7 @@ def ask(user: User, request: wire.NoteRequest) -> wire.SentNote:
     digest = crypto.hash_secret(json.dumps([request.reference, name_key(family or ""), text]))
     with user.write() as connection:
         if (note_id := notes.repeated(connection, user.id, digest)) is None:
-            note_id = notes.leave(connection, user.id, user.name, about, text, digest)
+            note_id = notes.leave(connection, user.id, _person(user), about, text, digest)
             audit.record(connection, user.name, "leave-note", id=note_id)
         return notes.get(connection, user.id, note_id)
 
@@ -101,7 +101,7 @@ def answer_note(user: User, id: ShortId, request: wire.AnswerRequest) -> wire.Re
     """Answer a note, once. Its asker, and no other member, learns the account's and user's name."""
     text = _one_line(request.text)
     with user.write() as connection:
-        if inbox.reply(connection, user.id, user.name, id, text):
+        if inbox.reply(connection, user.id, _person(user), id, text):
             audit.record(connection, user.name, "answer-note", id=id)
         return inbox.get(connection, user.id, id)
 
@@ -111,7 +111,7 @@ def answer_note(user: User, id: ShortId, request: wire.AnswerRequest) -> wire.Re
 def dismiss_note(user: User, id: ShortId) -> None:
     """Stop a note from waiting. Its asker is not told, and it can still be answered."""
     with user.write() as connection:
-        inbox.reply(connection, user.id, user.name, id, None)
+        inbox.reply(connection, user.id, _person(user), id, None)
 
 
 @needs(Scope.UPLOAD)
@@ -132,6 +132,10 @@ def unmute_asker(user: User, asker: Words) -> None:
     """Show an account's notes again, if it was muted."""
     with user.write() as connection:
         inbox.unmute(connection, user.id, asker)
+
+
+def _person(user: User) -> str:
+    return user.caller.user or user.name
 
 
 def _one_line(text: str) -> str:

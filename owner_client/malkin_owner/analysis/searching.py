@@ -1,6 +1,7 @@
 """Find similar samples and clusters: on the server, and here for what it must not hear of."""
 
 import logging
+import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from malkin_owner.results import Cluster, Clusters, Neighbour
 from malkin_owner.samples import stored
 from malkin_owner.samples.classifying import Router
 from malkin_owner.samples.encoding import Encoder, download_codec
-from malkin_owner.samples.tracking import Tracker
+from malkin_owner.samples.tracking import Tracker, follow_colleagues
 from malkin_owner.state.ledger import Reference
 from malkin_owner.state.red import as_any_kind
 from malkin_owner.state.session import OwnerSession
@@ -92,6 +93,9 @@ def _one_id(session: OwnerSession, target: str, local: bool) -> str:
     if is_id_or_hash(target) and len(target) == _SHA256_LENGTH:
         ids = _ids_of_hash(session, target, local)
     else:
+        is_known = is_id_or_hash(target) or os.path.lexists(target)
+        if not (local or is_known or session.ledger.ids_under(target)):
+            follow_colleagues(session)  # It may be a path on a colleague's machine.
         ids = stored.find(session, target, local)
     if not ids:
         raise NotFoundError(f"you have no sample {target}: see `owner list`")
@@ -135,13 +139,21 @@ def _nearest_first(
     session: OwnerSession, found: Matches, red: list[Neighbour], limit: int
 ) -> list[Neighbour]:
     """Join the server's answer with the red samples that were found here."""
-    paths = session.ledger.paths([match.id for match in found.own if match.id])
+    paths = paths_of(session, [match.id for match in found.own if match.id])
     own = [Neighbour(True, m.family, m.distance, m.id, paths[m.id]) for m in found.own if m.id]
     own = sorted(own + red, key=lambda neighbour: neighbour.distance)
     shared = [
         SharedNeighbour(False, m.family, m.distance, None, [], m.reference) for m in found.shared
     ]
     return sorted([*own[:limit], *shared[:limit]], key=lambda neighbour: neighbour.distance)
+
+
+def paths_of(session: OwnerSession, ids: list[str]) -> dict[str, list[str]]:
+    """Return these samples' paths. If one has none here, a colleague may have uploaded it."""
+    paths = session.ledger.paths(ids)
+    if not all(paths.values()) and follow_colleagues(session):
+        return session.ledger.paths(ids)
+    return paths
 
 
 def _ask_for_similar(
@@ -181,8 +193,11 @@ def _clusters_here(session: OwnerSession, min_size: int) -> Clusters:
 def _clusters_anywhere(session: OwnerSession, min_size: int) -> Clusters:
     """Clusters with a red member are made here, and replace those of the server that they meet."""
     answer = session.connection.get("/clusters", OwnClusters, min_size=min_size, all_kinds=True)
-    paths = session.ledger.paths
-    theirs = [Cluster(c.id, c.kind, c.nearest, paths(c.samples)) for c in answer.clusters]
+    paths = paths_of(session, [id_ for cluster in answer.clusters for id_ in cluster.samples])
+    theirs = [
+        Cluster(c.id, c.kind, c.nearest, {id_: paths[id_] for id_ in c.samples})
+        for c in answer.clusters
+    ]
     red = {s.id: s.kind for s in stored.in_ledger(session, red_only=True) if s.family is None}
     if not red:
         return Clusters(theirs, answer.left_out)

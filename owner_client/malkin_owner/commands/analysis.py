@@ -18,6 +18,7 @@ from malkin_core.cli.terminal import (
     say_table,
     show,
 )
+from malkin_core.errors import NotFoundError, UnreadableFileError
 from malkin_core.private_files import write_private
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
 from malkin_owner.analysis.searching import SharedNeighbour, is_id_or_hash
@@ -59,11 +60,15 @@ def similar(
 ) -> None:
     """Show the nearest of your samples, and of others' TLP green ones. Nothing is stored."""
     with sending_client(local) as client:
-        is_file = str(file) == "-" or os.path.lexists(file)
-        if not is_file and (is_id_or_hash(str(file)) or client.ledger.ids_under(file)):
-            neighbours = client.similar_to(file, limit=limit)
-        else:
+        try:
             neighbours = client.similar(file, limit=limit, format=format, kind=kind)
+        except UnreadableFileError as unreadable:
+            if os.path.lexists(file):
+                raise
+            try:
+                neighbours = client.similar_to(file, limit=limit)
+            except NotFoundError as unknown:
+                raise (unknown if is_id_or_hash(str(file)) else unreadable) from None
     if as_json:
         for neighbour in neighbours:
             path = next(iter(neighbour.paths), None)

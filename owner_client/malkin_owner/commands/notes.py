@@ -24,6 +24,7 @@ from malkin_core.wire.notes import (
     SentNote,
 )
 from malkin_core.wire.training import ModelSummary
+from malkin_owner.analysis.searching import paths_of
 from malkin_owner.client import Client
 
 app = typer.Typer()
@@ -87,8 +88,9 @@ def list_notes(
     with Client() as client:
         received = client.notes(state=None if everything else NoteState.WAITING, search=search)
         sent = client.sent_notes(search=search)
+        paths = paths_of(client.session, [sample.id for one in received for sample in one.samples])
         for one in received:
-            own = _with_paths(client, one.samples)
+            own = _with_paths(one.samples, paths)
             if as_json:
                 say_json({"direction": "received"} | fields_of(one) | {"samples": own})
             else:
@@ -109,8 +111,7 @@ def list_notes(
         note(f"Your notes without an answer: {unanswered}, which --all lists.")
 
 
-def _with_paths(client: Client, samples: list[NotedSample]) -> list[dict[str, Any]]:
-    paths = client.ledger.paths([sample.id for sample in samples])
+def _with_paths(samples: list[NotedSample], paths: dict[str, list[str]]) -> list[dict[str, Any]]:
     return [fields_of(sample) | {"paths": paths[sample.id]} for sample in samples]
 
 
@@ -141,7 +142,8 @@ def _say_sent(left: SentNote) -> None:
 def samples(note_id: NoteId, as_json: AsJson = False) -> None:
     """List all of your samples that a note is about."""
     with Client() as client:
-        own = _with_paths(client, client.note_samples(note_id))
+        found = client.note_samples(note_id)
+        own = _with_paths(found, paths_of(client.session, [sample.id for sample in found]))
     show_records(own, as_json, "You no longer share any of them.", "id", "family", "tlp", "paths")
 
 
