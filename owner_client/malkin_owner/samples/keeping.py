@@ -28,6 +28,8 @@ def record(
 
     `states` has, by file, what the server has just said of any of them.
     """
+    if not samples:
+        return []
     ledger, files = session.ledger, [sample.entry.file for sample in samples]
     marks, recorded = session.red.of(files), ledger.ids_for(files)
     ids = {file: recorded.get(file) or _new_id(session, file) for file in files}
@@ -60,7 +62,7 @@ def record(
                 local=True,
             )
         )
-    if samples and not dry_run:
+    if not dry_run:
         session.red.save(marks.values())  # First: after a kill, nothing is here without its mark.
         ledger.reserve([(ids[sample.entry.file], sample.entry) for sample in samples])
     return results

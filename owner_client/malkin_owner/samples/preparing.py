@@ -120,7 +120,7 @@ def prepare_all(
             yield Result(path, error=error)
             continue
         first = first_labels.setdefault(item.entry.file, family) if family else None
-        if family and first and name_key(first) != name_key(family):
+        if family and first and first != family and name_key(first) != name_key(family):
             log.warning("%r is not labelled %r: a copy of it is labelled %r", path, family, first)
             family = first
         yield replace(item, family=family)

@@ -171,6 +171,8 @@ class Uploader:
 
     def _red_marks(self, entries: Sequence[LedgerEntry]) -> list[RedMark | None]:
         """Find each file's mark, under any kind or as 0.1.0 named a folder."""
+        if self._session.red.are_none():
+            return [None] * len(entries)
         names = [
             [e.file, *as_any_kind(e.file.split()[-1]), f"?{e.digest.hex().upper()}"]
             for e in entries

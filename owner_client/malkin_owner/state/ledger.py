@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 import zstandard
+from numpy.typing import NDArray
 
 from malkin_core.container import Arrays, pack, unpack
 from malkin_core.errors import ConflictError, MalkinError
@@ -20,7 +21,7 @@ from malkin_core.features.registry import feature_set
 from malkin_core.kinds import Kind
 from malkin_core.private_files import private_folder
 from malkin_core.sample import Opcodes, Sample
-from malkin_core.wire.coding import read_answer
+from malkin_core.wire.coding import encode, read_answer
 from malkin_core.wire.states import SampleState
 
 # What `withdraw --all` names: any upload may store such a sample again.
@@ -140,7 +141,10 @@ def file_name(kind: Kind, sha256: str) -> str:
 
 def digest_of(sample: Sample) -> bytes:
     """The same code gives the same digest, from any tool."""
-    names, values = sample.to_stored()
+    return _digest(sample, *sample.to_stored())
+
+
+def _digest(sample: Sample, names: list[str], values: NDArray[Any]) -> bytes:
     digest = hashlib.sha256(" ".join([sample.kind, *names, ""]).encode())
     digest.update(np.ascontiguousarray(values).data)
     # Or else all samples without opcodes would pass for copies of each other.
@@ -156,7 +160,8 @@ def freeze(sample: Sample) -> tuple[bytes, bytes]:
     if isinstance(sample, Opcodes):
         about["traits"] = sorted(sample.traits)
         about["runtime"] = [[int(start), int(stop)] for start, stop in sample.runtime]
-    return digest_of(sample), zstandard.compress(pack({"values": values}, about), level=1)
+    content = zstandard.compress(pack({"values": values}, about), level=1)
+    return _digest(sample, names, values), content
 
 
 def thaw(content: bytes) -> Sample:
@@ -225,6 +230,10 @@ class Ledger:
         """Note states that the server sent, and drop withdrawn samples, unless they are red."""
         if not states:
             return
+        save = (
+            "INSERT INTO states VALUES (?1, ?2, NULL) ON CONFLICT (id) "
+            "DO UPDATE SET state = ?2, withdrawn_as = CASE WHEN ?3 THEN withdrawn_as END"
+        )
         drop = "DELETE FROM contents WHERE id = ? AND file NOT IN (SELECT file FROM red)"
         share = (
             "UPDATE paths INDEXED BY paths_file SET unshared = 'due' "
@@ -232,27 +241,25 @@ class Ledger:
         )
         with self.transaction() as database:
             database.execute("BEGIN IMMEDIATE")
+            known, rows, withdrawn, changed = _states(database, [s.id for s in states]), [], [], []
             for state in states:
-                old = _state(database, state.id)
-                new = state.merged(old) if old else state
+                old = known.get(state.id)
+                new = known[state.id] = state.merged(old) if old else state
                 # Version 1 kept no times, so learning the time makes it no other withdrawal.
                 is_same_withdrawal = old and old.withdrawn_at in (0, new.withdrawn_at)
-                database.execute(
-                    "INSERT INTO states VALUES (?1, ?2, NULL) ON CONFLICT (id) "
-                    "DO UPDATE SET state = ?2, withdrawn_as = CASE WHEN ?3 THEN withdrawn_as END",
-                    [new.id, json.dumps(vars(new)), bool(is_same_withdrawal)],
-                )
+                rows.append((new.id, encode(new).decode(), bool(is_same_withdrawal)))
                 if not new.is_stored:
-                    database.execute(drop, [new.id])
-                    database.execute("DELETE FROM shared_paths WHERE id = ?", [new.id])
+                    withdrawn.append([new.id])
                 elif new != old:
-                    database.execute(share, [new.id])
+                    changed.append([new.id])
+            database.executemany(save, rows)
+            database.executemany(drop, withdrawn)
+            database.executemany("DELETE FROM shared_paths WHERE id = ?", withdrawn)
+            database.executemany(share, changed)
 
     def states(self, ids: Collection[str] | None = None) -> dict[str, SampleState]:
         with self.transaction() as database:
-            if ids is None:
-                ids = [id_ for (id_,) in database.execute("SELECT id FROM states")]
-            return {id_: state for id_ in ids if (state := _state(database, id_))}
+            return _states(database, ids)
 
     def set_withdrawn_as(self, paths_by_id: Mapping[str, str]) -> None:
         rows = [(_stored_path(path) if path else b"", id_) for id_, path in paths_by_id.items()]
@@ -412,9 +419,13 @@ def _stored_path(path: str | Path) -> bytes:
     return os.fsencode(absolute(path))
 
 
-def _state(database: sqlite3.Connection, sample_id: str) -> SampleState | None:
-    row = database.execute("SELECT state FROM states WHERE id = ?", [sample_id]).fetchone()
-    return None if row is None else read_answer(json.loads(row[0]), SampleState)
+def _states(database: sqlite3.Connection, ids: Collection[str] | None) -> dict[str, SampleState]:
+    query = "SELECT id, state FROM states"
+    if ids is None:
+        rows = database.execute(query)
+    else:
+        rows = database.execute(f"{query} WHERE id IN ({_LISTED})", [json.dumps(list(ids))])
+    return {id_: read_answer(json.loads(state), SampleState) for id_, state in rows}
 
 
 def _version(database: sqlite3.Connection) -> int:

@@ -36,6 +36,9 @@ class RedMarks:
     def all(self) -> list[RedMark]:
         return [RedMark(*row) for row in self.ledger.run(_MARKS)]
 
+    def are_none(self) -> bool:
+        return not self.ledger.run("SELECT 1 FROM red LIMIT 1")
+
     def of(self, files: Collection[str]) -> dict[str, RedMark]:
         query = f"{_MARKS} WHERE file IN (SELECT value FROM json_each(?))"
         return {row[0]: RedMark(*row) for row in self.ledger.run(query, json.dumps(list(files)))}
