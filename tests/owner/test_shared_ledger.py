@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,28 +24,23 @@ from malkin_owner.state.shared_paths import SamplePath
 from malkin_server.runtime.backups import back_up, restore
 from malkin_server.runtime.home import ServerHome
 from malkin_server.store.schema_ledger import ledger_entries
-from tests.owner.machines import copy_home, new_codec, set_codec, snapshot
+from tests.owner.machines import new_codec, set_codec, snapshot
 from tests.support.consortium import store_red, threaded_consortium
+from tests.support.teams import colleague
 
 KEY, ID, SHA256 = AccountKey("1" * 64), "a" * 32, "b" * 64
 RELEASES = sorted(file.parent for file in Path(__file__).parents[1].glob("stored/*/ledger.db"))
 
 
 class Team:
-    """Two machines of one account, and three files."""
+    """A manager, a colleague who may upload, and three files."""
 
-    def __init__(self, consortium, stack):
-        self.consortium, self._stack = consortium, stack
+    def __init__(self, consortium):
+        self.consortium = consortium
         self.first = consortium.join("acme")
-        self.second = self.new_machine("second")
+        self.second = colleague(consortium, self.first, "second", scope="upload")
         self.files = consortium.listings([6], range(3))
         self.folder = self.files[0].parent
-
-    def new_machine(self, name, **credentials):
-        client = self._stack.enter_context(copy_home(self.first, self.consortium.folder / name))
-        client.home.ledger_file.unlink(missing_ok=True)
-        client.session.save(**credentials)
-        return client
 
     def sealed_paths(self):
         query = ledger_entries.select().where(~ledger_entries.c.is_erasure)
@@ -56,14 +50,12 @@ class Team:
 
 @pytest.fixture
 def team(sqlite_consortium):
-    with ExitStack() as stack:
-        yield Team(sqlite_consortium, stack)
+    return Team(sqlite_consortium)
 
 
 @pytest.fixture
 def team_on_each_database(consortium):
-    with ExitStack() as stack:
-        yield Team(consortium, stack)
+    return Team(consortium)
 
 
 def seen(client):
@@ -141,8 +133,10 @@ def test_the_server_holds_no_path_or_hash_and_no_red_sample(team):
     assert seen(team.second) == texts(team.files[1:])
 
 
-def test_another_account_gets_no_entries(team):
+def test_another_account_and_a_token_that_only_classifies_get_no_entries(team):
     team.first.upload(team.files)
+    guest = colleague(team.consortium, team.first, "guest", scope="classify")
+    assert team.consortium.http(guest).get("/sync/entries").status_code == 403
     assert team.consortium.join("other").connection.get("/sync/entries")["entries"] == []
 
 
@@ -194,7 +188,7 @@ def test_odd_bytes_in_a_path_come_through_and_stay_text(team):
 @pytest.mark.parametrize("how", ["withdraw", "turn red", "turn red with curl"])
 def test_a_sample_that_goes_is_erased_everywhere(team_on_each_database, how, tmp_path):
     team = team_on_each_database
-    third = team.new_machine("third")
+    third = colleague(team.consortium, team.first, "third")
     [gone, *_] = team.first.upload(team.files)
     team.second.upload(shutil.copy(team.files[0], tmp_path / "second-copy.asm"))
     assert len(seen(third)) == 4
@@ -238,12 +232,12 @@ def test_marking_a_colleagues_file_red_withdraws_it(team):
 
 
 def test_sync_says_whose_machine_has_the_opcodes_until_the_file_is_here(team):
-    [result] = team.first.upload(team.files[0])
+    [result] = team.second.upload(team.files[0])
     set_codec(team.consortium, new_codec(team.consortium))
-    assert f"where acme uploaded {team.files[0]}" in team.second.sync().failed[result.id]
-    team.second.upload(team.files[0])
+    assert f"where second uploaded {team.files[0]}" in team.first.sync().failed[result.id]
+    team.first.upload(team.files[0])
     set_codec(team.consortium, new_codec(team.consortium, 2))
-    report = team.second.sync()
+    report = team.first.sync()
     assert (report.synced, report.failed) == (1, {})
 
 
@@ -264,7 +258,8 @@ def test_a_damaged_entry_is_never_shown_and_is_sent_again(team, harm, caplog, tm
 
 def test_a_foreign_key_neither_reads_nor_harms_the_entries(team):
     team.first.upload(team.files[0])
-    stranger = team.new_machine("keyless", noise_key="ab" * 32)
+    stranger = team.second
+    stranger.session.save(noise_key="ab" * 32)
     stranger.upload(team.files[1])
     assert (seen(stranger), len(team.sealed_paths())) == (texts(team.files[1:2]), 1)
     request = {"key_check": stranger.session.key.check, "entries": []}
@@ -276,11 +271,13 @@ def test_a_foreign_key_neither_reads_nor_harms_the_entries(team):
 def test_after_a_new_key_each_machine_that_gets_it_shares_again(team):
     team.first.upload(team.files[0])
     team.second.upload(team.files[1])
-    team.second.session.save(noise_key="ab" * 32)
-    team.second.replace_key()
+    team.first.session.save(noise_key="ab" * 32)
+    team.first.replace_key()
     assert team.sealed_paths() == []
+    assert seen(team.first) == texts(team.files[:1])
     assert seen(team.second) == texts(team.files[1:2])
-    team.first.import_key("ab" * 32)
+    team.second.import_key("ab" * 32)
+    team.second.samples()
     assert seen(team.first) == seen(team.second) == texts(team.files[:2])
 
 

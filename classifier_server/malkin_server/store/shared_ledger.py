@@ -63,7 +63,7 @@ def add(
             full.add(id_)
         else:
             held[id_].add(sealed)
-            rows.append(_Row(id_, False, sealed, caller.name))
+            rows.append(_Row(id_, False, sealed, caller.user or caller.name))
     has_read_all = after == _end(connection, caller.id)
     _append(connection, caller.id, rows)
     return EntriesAdded(
