@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from malkin_core.errors import ForbiddenError
+from malkin_core.errors import ForbiddenError, NotFoundError
 from malkin_core.wire.samples import FileClaims, KnownState, KnownStates, LookUp, WithdrawalRequest
 from malkin_core.wire.states import SampleState
 from malkin_owner.samples.batches import id_batches
@@ -70,13 +70,14 @@ class Tracker:
     sends no sample's id.
     """
 
-    def __init__(self, session: OwnerSession, *, dry_run: bool = False) -> None:
+    def __init__(self, session: OwnerSession, *, dry_run: bool = False, warn: bool = True) -> None:
         self.connection, self.ledger, self.dry_run = session.connection, session.ledger, dry_run
         self.key, self.key_status = session.key, session.key_status()
         self._listed = _by_id(self.all_held()) if dry_run else {}
         self.shared = SharedLedger(session, self.refresh, self.key_status.matches and not dry_run)
         if not self.key_status.matches:
-            log.warning("%s. %s", FOREIGN_KEY, FOREIGN_KEY_REMEDY)
+            if warn:
+                log.warning("%s. %s", FOREIGN_KEY, FOREIGN_KEY_REMEDY)
             # This machine would no longer hear when its colleagues' paths are erased.
             if not dry_run and self.shared.here.position():
                 self.shared.here.start_again()
@@ -174,8 +175,9 @@ def follow_colleagues(session: OwnerSession) -> bool:
     """Bring the paths here up to date with the shared ledger. Return whether it had any news."""
     here = SharedPaths(session.ledger)
     before = here.position()
-    with suppress(ForbiddenError):  # A token that may only classify gets no entries.
-        Tracker(session)
+    # A token that may only classify gets no entries, and a 0.1.0 server has none.
+    with suppress(ForbiddenError, NotFoundError):
+        Tracker(session, warn=False)
     return here.position() != before
 
 
