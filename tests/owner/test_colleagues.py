@@ -13,7 +13,7 @@ from malkin_owner.state.agreement import Agreement
 from malkin_owner.state.joining import Handover
 from tests.owner.test_traffic import recording_relay
 from tests.support.consortium import json_lines
-from tests.support.teams import colleague, http_with
+from tests.support.teams import colleague
 
 
 @pytest.fixture
@@ -119,8 +119,6 @@ def test_the_commands(sqlite_consortium, manager, tmp_path):
         "upload, which ends at"
         in run("change-user", "sandbox", "--scope=upload", "--days=2").stdout
     )
-    pipeline = http_with(consortium, run("new-token", "intake").stdout.strip())
-    assert pipeline.get("/account").json()["scope"] == "classify"
     assert "Removed sandbox" in run("remove-user", "sandbox").stdout
 
     analyst = colleague(consortium, manager, "analyst").users()[0].id

@@ -17,7 +17,8 @@ def log(consortium, **filters):
     return consortium.admin.get("/admin/audit", **filters)[::-1]
 
 
-def test_entries_name_the_user_and_a_pipelines_token(consortium):
+def test_entries_name_the_user_and_a_pipelines_token(sqlite_consortium):
+    consortium = sqlite_consortium
     manager, paths = consortium.join("acme"), consortium.listings([0], range(2))
     analyst = colleague(consortium, manager, "analyst")
     analyst.upload(paths[0])

@@ -23,7 +23,18 @@ from malkin_server.store import accounts, invitations, schema, users
 from tests.console.visiting import Visitor
 from tests.support.consortium import threaded_consortium
 from tests.support.old_store import first_release_store
-from tests.support.teams import colleague, http_with
+from tests.support.teams import as_new, colleague, http_with
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with threaded_consortium(tmp_path_factory.mktemp("users")) as consortium:
+        yield consortium
+
+
+@pytest.fixture
+def shared(running, tmp_path):
+    return as_new(running, tmp_path)
 
 
 def works(client):
@@ -49,11 +60,11 @@ def server_of(consortium):
     return Server(consortium.database, Identity(consortium.url, None), "metrics")
 
 
-def test_rotating_ends_only_the_token_that_asked(consortium):
-    manager = consortium.join("acme")
-    analyst = colleague(consortium, manager, "analyst")
-    laptop = colleague(consortium, manager, "analyst", "laptop", add_machine=True)
-    old = consortium.http(analyst)
+def test_rotating_ends_only_the_token_that_asked(shared):
+    manager = shared.join("acme")
+    analyst = colleague(shared, manager, "analyst")
+    laptop = colleague(shared, manager, "analyst", "laptop", add_machine=True)
+    old = shared.http(analyst)
 
     analyst.rotate_token()
 
@@ -61,10 +72,10 @@ def test_rotating_ends_only_the_token_that_asked(consortium):
     assert old.get("/account").status_code == 401
 
 
-def test_a_rotated_token_keeps_its_label_scope_and_expiry(sqlite_consortium):
-    made = sqlite_consortium.join("acme").new_token("sandbox", days=3)
-    new = http_with(sqlite_consortium, made.token).post("/account/token").json()["token"]
-    [token] = http_with(sqlite_consortium, new).get("/account/tokens").json()
+def test_a_rotated_token_keeps_its_label_scope_and_expiry(shared):
+    made = shared.join("acme").new_token("sandbox", days=3)
+    new = http_with(shared, made.token).post("/account/token").json()["token"]
+    [token] = http_with(shared, new).get("/account/tokens").json()
     assert token["id"] != made.id
     assert (token["label"], token["scope"]) == ("sandbox", "classify")
     assert token["expires_at"] == made.expires_at
@@ -104,14 +115,14 @@ def test_a_change_of_scope_binds_the_users_tokens_and_invitations(consortium):
     assert deputy.samples() == []
 
 
-def test_access_ends_at_its_expiry_which_a_manager_can_move(consortium):
-    manager = consortium.join("acme")
-    guest = colleague(consortium, manager, "guest", days=0.1)
-    pipeline = http_with(consortium, manager.new_token("sandbox", days=0.1).token)
-    session = Visitor(consortium, guest)
+def test_access_ends_at_its_expiry_which_a_manager_can_move(shared):
+    manager = shared.join("acme")
+    guest = colleague(shared, manager, "guest", days=0.1)
+    pipeline = http_with(shared, manager.new_token("sandbox", days=0.1).token)
+    session = Visitor(shared, guest)
     assert [days_until(token.expires_at) for token in guest.tokens()] == [0.1, 0.1]
 
-    let_days_pass(consortium, 0.2)
+    let_days_pass(shared, 0.2)
 
     with pytest.raises(AuthenticationError, match="'guest' at 'acme' expired at 20"):
         guest.account()
@@ -122,13 +133,13 @@ def test_access_ends_at_its_expiry_which_a_manager_can_move(consortium):
     assert guest.account().expires_at is None
 
 
-def test_a_manager_who_expires_gives_nothing_that_lasts_longer(sqlite_consortium):
-    consortium, manager = sqlite_consortium, sqlite_consortium.join("acme")
-    colleague(consortium, manager, "analyst")
-    guest = colleague(consortium, manager, "guest", scope="manage", days=2)
+def test_a_manager_who_expires_gives_nothing_that_lasts_longer(shared):
+    manager = shared.join("acme")
+    colleague(shared, manager, "analyst")
+    guest = colleague(shared, manager, "guest", scope="manage", days=2)
     ends = [
-        colleague(consortium, guest, "friend", scope="manage").account().expires_at,
-        colleague(consortium, guest, "acme", "stand-in", add_machine=True).account().expires_at,
+        colleague(shared, guest, "friend", scope="manage").account().expires_at,
+        colleague(shared, guest, "acme", "stand-in", add_machine=True).account().expires_at,
         guest.new_token("sandbox", days=900).expires_at,
         guest.invite("late", valid_days=300).expires_at,
         guest.change_user("guest", days=900).expires_at,
@@ -140,36 +151,34 @@ def test_a_manager_who_expires_gives_nothing_that_lasts_longer(sqlite_consortium
     assert guest.change_user("analyst", scope="classify").expires_at is None
 
 
-def test_an_admin_who_expires_invites_no_admin(sqlite_consortium):
-    made = sqlite_consortium.admin.post(
-        "/account/tokens", {"label": "x", "scope": "manage", "days": 1}
-    )
-    http = http_with(sqlite_consortium, made["token"])
+def test_an_admin_who_expires_invites_no_admin(shared):
+    made = shared.admin.post("/account/tokens", {"label": "x", "scope": "manage", "days": 1})
+    http = http_with(shared, made["token"])
     asked = [
         http.post("/admin/invitations", json={"name": "b", "role": r}) for r in ("admin", "owner")
     ]
     assert [answer.status_code for answer in asked] == [403, 201]
 
 
-def test_what_a_session_gives_is_bound_by_its_token_and_not_by_its_own_hours(sqlite_consortium):
-    server, manager = server_of(sqlite_consortium), sqlite_consortium.join("acme")
+def test_what_a_session_gives_is_bound_by_its_token_and_not_by_its_own_hours(shared):
+    server, manager = server_of(shared), shared.join("acme")
     token = manager.new_token("all", scope="manage", days=5).token
     session = User(server, server.access.look_up(account_actions.sign_in(server, token)))
     assert days_until(teams.make_token(session, TokenRequest("sandbox")).expires_at) == 5
 
 
-def test_a_manager_who_has_just_been_demoted_makes_no_token(sqlite_consortium):
-    server, manager = server_of(sqlite_consortium), sqlite_consortium.join("acme")
-    deputy = colleague(sqlite_consortium, manager, "deputy", scope="manage")
+def test_a_manager_who_has_just_been_demoted_makes_no_token(shared):
+    server, manager = server_of(shared), shared.join("acme")
+    deputy = colleague(shared, manager, "deputy", scope="manage")
     cached = User(server, server.access.look_up(deputy.credentials.token))
     manager.change_user("deputy", scope="upload")
     with pytest.raises(ForbiddenError, match="needs the scope manage"):
         teams.make_token(cached, TokenRequest("sandbox"))
 
 
-def test_the_last_lasting_manager_stays(consortium):
-    manager = consortium.join("acme")
-    colleague(consortium, manager, "guest", scope="manage", days=9)
+def test_the_last_lasting_manager_stays(shared):
+    manager = shared.join("acme")
+    colleague(shared, manager, "guest", scope="manage", days=9)
     for end in (
         lambda: manager.remove_user("acme"),
         lambda: manager.change_user("acme", scope="upload"),
@@ -182,10 +191,10 @@ def test_the_last_lasting_manager_stays(consortium):
     assert not works(manager)
 
 
-def test_a_user_sees_its_own_tokens_and_a_pipeline_only_itself(sqlite_consortium):
-    manager = sqlite_consortium.join("acme")
-    analyst, made = colleague(sqlite_consortium, manager, "analyst"), manager.new_token("sandbox")
-    pipeline, managers = http_with(sqlite_consortium, made.token), manager.tokens()
+def test_a_user_sees_its_own_tokens_and_a_pipeline_only_itself(shared):
+    manager = shared.join("acme")
+    analyst, made = colleague(shared, manager, "analyst"), manager.new_token("sandbox")
+    pipeline, managers = http_with(shared, made.token), manager.tokens()
 
     assert [(t.user, t.label) for t in managers] == [
         ("acme", None),
@@ -198,17 +207,17 @@ def test_a_user_sees_its_own_tokens_and_a_pipeline_only_itself(sqlite_consortium
         == ["analyst"]
     )
     assert [token["id"] for token in pipeline.get("/account/tokens").json()] == [made.id]
-    for http in (pipeline, sqlite_consortium.http(analyst)):
+    for http in (pipeline, shared.http(analyst)):
         assert http.delete(f"/account/tokens/{managers[0].id}").status_code == 404
     with pytest.raises(ForbiddenError, match="needs the scope manage"):
         analyst.remove_user("acme")
 
 
-def test_a_manager_reaches_nothing_of_another_account(sqlite_consortium):
-    manager, other = sqlite_consortium.join("acme"), sqlite_consortium.join("other")
-    colleague(sqlite_consortium, manager, "analyst")
+def test_a_manager_reaches_nothing_of_another_account(shared):
+    manager, other = shared.join("acme"), shared.join("other")
+    colleague(shared, manager, "analyst")
     user, invitation = manager.users()[1].id, manager.invite("guest").id
-    http = sqlite_consortium.http(other)
+    http = shared.http(other)
     answers = [
         http.patch(f"/account/users/{user}", json={"scope": "manage"}),
         http.delete(f"/account/users/{user}"),
@@ -218,10 +227,10 @@ def test_a_manager_reaches_nothing_of_another_account(sqlite_consortium):
     assert ([user.name for user in other.users()], other.invitations()) == (["other"], [])
 
 
-def test_a_name_that_is_taken_opens_nothing_by_accident(sqlite_consortium, tmp_path):
-    manager = sqlite_consortium.join("acme")
+def test_a_name_that_is_taken_opens_nothing_by_accident(shared, tmp_path):
+    manager = shared.join("acme")
     spare = manager.invite("night shift").invitation
-    first = colleague(sqlite_consortium, manager, "Night Shift")
+    first = colleague(shared, manager, "Night Shift")
     with pytest.raises(AuthenticationError, match="has joined since"):
         Client.join(spare, tmp_path / "late")
     with pytest.raises(ConflictError, match="already has the user 'Night Shift'"):
@@ -229,23 +238,24 @@ def test_a_name_that_is_taken_opens_nothing_by_accident(sqlite_consortium, tmp_p
     with pytest.raises(NotFoundError, match="no user named 'day shift'"):
         manager.invite("day shift", add_machine=True)
 
-    again = colleague(sqlite_consortium, manager, "night shift", "new", replace_tokens=True)
+    again = colleague(shared, manager, "night shift", "new", replace_tokens=True)
     assert [works(client) for client in (manager, first, again)] == [True, False, True]
 
 
-@pytest.mark.parametrize("days", [0, -1, math.nan, 1e9])
-def test_senseless_days_are_refused(sqlite_consortium, days):
-    with pytest.raises(InputError, match="days"):
-        sqlite_consortium.join("acme").new_token("sandbox", days=days)
+def test_senseless_days_are_refused(shared):
+    manager = shared.join("acme")
+    for days in (0, -1, math.nan, 1e9):
+        with pytest.raises(InputError, match="days"):
+            manager.new_token("sandbox", days=days)
 
 
-def test_the_admins_way_back_in_is_for_one_user_who_becomes_a_manager(consortium, tmp_path):
+def test_the_admins_way_back_in_is_for_one_user_who_becomes_a_manager(shared, tmp_path):
     def join(folder, **request):
-        issued = consortium.admin.post("/admin/invitations", {"name": "acme", **request})
-        return consortium._stack.enter_context(Client.join(issued["invitation"], tmp_path / folder))
+        issued = shared.admin.post("/admin/invitations", {"name": "acme", **request})
+        return shared._stack.enter_context(Client.join(issued["invitation"], tmp_path / folder))
 
     lead = join("lead", user="lead")
-    analyst = colleague(consortium, lead, "analyst", days=5)
+    analyst = colleague(shared, lead, "analyst", days=5)
     with pytest.raises(ConflictError, match="several users: name one with --user"):
         join("unclear")
     again = join("again", user="analyst").account()
@@ -253,11 +263,11 @@ def test_the_admins_way_back_in_is_for_one_user_who_becomes_a_manager(consortium
     assert (works(lead), works(analyst)) == (True, False)
 
 
-def test_revoking_an_account_leaves_no_user_to_come_back(consortium, tmp_path):
-    manager = consortium.join("acme")
-    analyst, spare = colleague(consortium, manager, "analyst"), manager.invite("guest").invitation
-    consortium.admin.post("/admin/revocations", {"name": "acme"})
-    assert [user.name for user in consortium.join("acme").users()] == ["acme"]
+def test_revoking_an_account_leaves_no_user_to_come_back(shared, tmp_path):
+    manager = shared.join("acme")
+    analyst, spare = colleague(shared, manager, "analyst"), manager.invite("guest").invitation
+    shared.admin.post("/admin/revocations", {"name": "acme"})
+    assert [user.name for user in shared.join("acme").users()] == ["acme"]
     assert not works(analyst)
     with pytest.raises(AuthenticationError, match="cancelled"):
         Client.join(spare, tmp_path / "late")
@@ -275,12 +285,12 @@ def test_the_local_admin_has_no_colleagues_and_keeps_its_own_token(sqlite_consor
     assert [answer.status_code for answer in answers] == [409] * 3
 
 
-def test_users_tokens_and_invitations_have_limits(sqlite_consortium, monkeypatch, tmp_path):
+def test_users_tokens_and_invitations_have_limits(shared, monkeypatch, tmp_path):
     monkeypatch.setattr(users, "MAX_USERS", 2)
     monkeypatch.setattr(accounts, "MAX_TOKENS_A_USER", 2)
     monkeypatch.setattr(accounts, "MAX_BEGUN_BY_A_TOKEN", 2)
     monkeypatch.setattr(invitations, "MAX_OPEN", 2)
-    manager = sqlite_consortium.join("acme")
+    manager = shared.join("acme")
     first, second = manager.invite("a").invitation, manager.invite("b").invitation
     with pytest.raises(ConflictError, match="at most 2 open invitations"):
         manager.invite("c")
