@@ -100,6 +100,7 @@ def plan(connection, *lists, **options):
     [
         ([["Zeus", "Zbot"], ["Gatak", "Zbot"]], {}, ["Zbot"]),
         ([["Zeus", "Zbot"], ["Zbot", "Gatak"]], {}, ["Zbot"]),
+        ([["Hydra", "Zeus"], ["Hydra", "Gatak"]], {}, []),
         ([["Zeus", "trojan", "n/a", "x" * 200]], {}, ["Trojan"]),
         ([["Zeus", "Zbot"]], {"skip": ("ZBOT",)}, ["Zbot"]),
     ],

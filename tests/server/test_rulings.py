@@ -233,12 +233,6 @@ def test_rejected_labels_stay_out_until_they_are_relabelled(consortium):
     assert world.bob.quarantines() == world.bob.disputes() == []
 
 
-def test_an_undone_rejection_is_screened_again(flooded):
-    undo(flooded, flooded.admin.post(f"/admin/quarantine/{flooded.held['id']}/reject")["plan"])
-    flooded.work(quiet_seconds=0)
-    assert [one["samples"] for one in flooded.admin.get("/admin/quarantine")] == [30]
-
-
 def test_a_release_is_previewed_and_can_be_undone_after_it_was_learned(flooded):
     path = f"/admin/quarantine/{flooded.held['id']}/release"
     preview = flooded.admin.post(path, {"dry_run": True})["plan"]
@@ -254,7 +248,10 @@ def test_a_release_is_previewed_and_can_be_undone_after_it_was_learned(flooded):
     assert "Win32.Alder" not in served(flooded)["families"]
 
 
-def test_a_suggested_alias_is_accepted_and_then_trains(flooded):
+def test_an_undone_rejection_is_screened_again_and_its_alias_can_be_accepted(flooded):
+    undo(flooded, flooded.admin.post(f"/admin/quarantine/{flooded.held['id']}/reject")["plan"])
+    flooded.work(quiet_seconds=0)
+    assert [one["samples"] for one in flooded.admin.get("/admin/quarantine")] == [30]
     [found] = flooded.admin.get("/admin/families/suggestions")
     assert (found["alias"], found["family"]) == ("Win32.Alder", ALDER)
     flooded.admin.post("/admin/families/accept", {"alias": "win32.alder"})
@@ -308,6 +305,7 @@ def test_a_ruling_that_screening_doubts_waits_in_quarantine(sqlite_consortium):
     [held] = world.admin.get("/admin/quarantine")
     assert (held["owner"], held["family"], held["alias_of"]) == ("bob", "Second", "First")
     assert "Second" not in served(world)["families"]
+    assert disputes(world.bob) == {("named", None, None)}
     world.admin.post("/admin/families/accept", {"alias": "Second"})
     world.retrain()
     assert labels(world, "bob", trusted=True) == ["First"] * 12

@@ -57,22 +57,24 @@ def _usable_names(
     listed: Iterable[Synonyms], skipped: Iterable[str]
 ) -> tuple[list[Names], dict[str, str]]:
     """Return each listed family's usable names, and by key why the others are not."""
-    by_main: dict[str, Names] = {}
-    owners = defaultdict[str, dict[str, str]](dict)
+    # Two entries with one main name may be two families. Only an exact repeat counts once.
+    distinct: dict[frozenset[str], Names] = {}
+    owners = defaultdict[str, list[str]](list)
     for family in listed:
-        main = name_key(family.name)
-        names = by_main.setdefault(main, {})
+        names: Names = {}
         for name in filter(None, map(_cleaned, (family.name, *family.others))):
             names.setdefault(name_key(name), name)
-            owners[name_key(name)][main] = family.name
+        if distinct.setdefault(frozenset(names), names) is names:
+            for key in names:
+                owners[key].append(family.name)
     unusable = {name_key(name): "you chose to skip it" for name in skipped}
     for key, mains in owners.items():
         if len(mains) > 1:
-            shown = ", ".join(list(mains.values())[:_FAMILIES_SHOWN])
+            shown = ", ".join(mains[:_FAMILIES_SHOWN])
             unusable[key] = f"the list gives it to {len(mains)} families, such as {shown}"
         elif len(key) < _SHORTEST_NAME or is_generic(key) or is_benign(key):
             unusable[key] = "it is too short or too general to name one family"
-    usable = [{k: n for k, n in names.items() if k not in unusable} for names in by_main.values()]
+    usable = [{k: n for k, n in names.items() if k not in unusable} for names in distinct.values()]
     return [names for names in usable if len(names) > 1], unusable
 
 

@@ -26,9 +26,9 @@ from malkin_core.wire.rulings import (
     SetAside,
 )
 from malkin_server import crypto
-from malkin_server.store import kinds, ruled, sharing
+from malkin_server.store import kinds, quarantine, ruled, sharing
 from malkin_server.store.database import in_parts, iso_time, read_row
-from malkin_server.store.schema import accounts, earlier_labels, families, samples
+from malkin_server.store.schema import accounts, earlier_labels, families, holds, samples
 from malkin_server.store.schema_settle import conflicts, ruled_labels, rulings, set_aside
 
 _CLAIMS_LISTED = 20
@@ -156,11 +156,12 @@ def of_owner(
     in_conflict = sa.select(conflicts.c.sample).where(conflicts.c.id.in_(still_open)).cte()
     sources = in_conflict, set_aside, ruled_labels
     numbers = sa.union(*(sa.select(one.c.sample).correlate(None) for one in sources))
+    trains_as = sa.case((holds.c.sample.is_(None), ruled.LABEL), else_=holds.c.trusted_family)
     query = ruled.with_rulings(
         sa.select(*samples.c["id", "kind", "family", "family_key"], ruled_labels.c.reason)
-        .add_columns(ruled.LABEL.label("trains_as"), ruled.LABEL_KEY.label("trains_as_key"))
+        .add_columns(trains_as.label("trains_as"), ruled.LABEL_KEY.label("trains_as_key"))
         .add_columns(conflicts.c.id.label("conflict"), _IS_SET_ASIDE.label("is_set_aside"))
-        .select_from(samples.outerjoin(conflicts))
+        .select_from(samples.outerjoin(conflicts).outerjoin(holds, quarantine.IS_HELD))
     ).outerjoin(rulings, rulings.c.id == ruled_labels.c.ruling_id)
     is_disputed = sa.or_(
         ruled.LABEL_KEY.is_distinct_from(samples.c.family_key),

@@ -202,8 +202,9 @@ def sample_ids(
     connection: sa.Connection, account_id: int, quarantine_id: str, limit: int, after: str | None
 ) -> list[str]:
     """Return one page of the ids of the owner's samples in this quarantine, or this rejection."""
+    # As in `rejected`, the sum avoids the index of all the account's samples.
     own = sa.select(samples.c.id.label("id")).where(
-        samples.c.account_id == account_id, samples.c.id > (after or "")
+        samples.c.account_id + 0 == account_id, samples.c.id > (after or "")
     )
     query = sa.union_all(
         own.where(IS_HELD, holds.c.id == quarantine_id),

@@ -118,7 +118,7 @@ def propose_name(
         own = accounts.c.name == owner, samples.c.id.in_([i for o, i in members if o == owner])
         rows = connection.execute(query.where(*own))
         steps += [_step(row, family) for row in rows if row.trains_as != family]
-    headline = f"Name cluster {cluster_id} {described}"
+    headline = f"Let cluster {cluster_id} train as {described}"
     return Proposal(kind, RulingAction.NAME_CLUSTER, cluster_id, family, headline, steps)
 
 
