@@ -8,6 +8,13 @@ from malkin_owner import Client
 from malkin_server.store import jobs
 from tests.console.visiting import HOSTILE_FAMILIES, HOSTILE_OWNER
 
+# Only the confusion matrix may scroll sideways.
+OFF_SCREEN_OR_TINY = """[...document.querySelectorAll("main *:not(.scroll *)")]
+    .filter((one) => one.checkVisibility() && one.textContent.trim())
+    .filter((one) => one.getBoundingClientRect().right > innerWidth
+        || parseFloat(getComputedStyle(one).fontSize) * (one.getScreenCTM?.().a ?? 1) < 12)
+    .map((one) => one.outerHTML.slice(0, 100))"""
+
 
 def visit(tab, path):
     assert tab.goto(f"/console{path}").ok
@@ -46,6 +53,7 @@ def test_hostile_names_stay_text_and_fit_a_narrow_window(trained, sign_in):
         for width in (360, 1280):
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width, path
+            assert tab.evaluate(OFF_SCREEN_OR_TINY) == [], (path, width)
     assert admin.evaluate("document.cookie") == ""
 
 
@@ -62,21 +70,23 @@ def test_the_policy_stops_inline_scripts_and_the_colours_follow_the_system(train
         assert (int(re.findall(r"\d+", colour)[0]) > 128) == is_light
 
 
-def test_the_legend_picks_a_family_out_by_keyboard(trained, sign_in):
+def test_a_family_picked_by_keyboard_stays_picked(trained, sign_in):
     tab = sign_in(trained, "admin")
     visit(tab, "/map")
     tab.keyboard.press("Tab")
     expect(tab.get_by_text("Skip to the content")).to_be_in_viewport()
     tab.keyboard.press("Enter")
-    tab_to(tab, tab.get_by_role("button", name="Plain"))
-    tab.keyboard.press("Space")
+    tab_to(tab, tab.get_by_role("link", name="Plain"))
+    tab.keyboard.press("Enter")
+    expect(tab.get_by_text("Clear the picks")).to_be_visible()
+    tab.reload()
     assert set(tab.locator("g:not(.faded) title").all_text_contents()) == {"Plain · acme"}
 
 
 def test_an_admin_invites_and_revokes_by_keyboard(sqlite_consortium, sign_in, tmp_path):
     tab = sign_in(sqlite_consortium, "admin")
     visit(tab, "/owners")
-    tab_to(tab, tab.get_by_label("Name"))
+    tab_to(tab, tab.get_by_label("Name", exact=True))
     tab.keyboard.insert_text(HOSTILE_OWNER)
     tab.keyboard.press("Enter")
     tab.get_by_role("button", name="Copy").press("Enter")
@@ -125,10 +135,12 @@ def test_an_admin_follows_training_merges_and_rolls_back(sqlite_consortium, sign
     consortium.retrain(force=True)
     tab.get_by_role("button", name="Split off Synthetic.Birch").click()
     tab.get_by_role("button", name="Confirm").click()
-    expect(tab.get_by_role("heading", name="3 families")).to_be_visible()
+    expect(tab.get_by_text("3 families")).to_be_visible()
 
     visit(tab, "/models")
     tab.get_by_role("button", name="Roll back").click()
+    expect(tab.get_by_text("This pauses automatic training")).to_be_visible()
+    tab.get_by_role("button", name="Confirm").dblclick()
     expect(tab.get_by_role("row", name="Model 1")).to_contain_text("Serving")
     assert [m["version"] for m in consortium.admin.get("/models") if m["serving"]] == [1]
 

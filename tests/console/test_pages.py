@@ -8,7 +8,7 @@ from malkin_core.codecs.codec import starter_codec
 from malkin_core.codecs.tensor import Tensor
 from malkin_core.kinds import Kind
 from malkin_core.wire.states import Tlp
-from malkin_server.console import admin_pages, tensor_map
+from malkin_server.console import tensor_map
 from malkin_server.store import accounts, uploads
 from tests.console.visiting import HOSTILE_FAMILIES, HOSTILE_OWNER, Visitor
 
@@ -26,17 +26,6 @@ def store(consortium, owner, families, tlp=Tlp.AMBER, seed=0):
     with consortium.database.write() as connection:
         caller = accounts.named(connection, owner.credentials.name)
         return [state.id for state, _ in uploads.store(connection, caller, batch)]
-
-
-def follow(visitor, path, pattern):
-    """Return the matches on each page, through the "Next page" links."""
-    found, query = [], ""
-    while query is not None:
-        text = visitor.page(path + query)
-        found.append(re.findall(pattern, text))
-        link = re.search(r'rel="next" href="([^"]+)"', text)
-        query = link and html.unescape(link[1])
-    return found
 
 
 def test_empty_pages_name_the_next_command(consortium):
@@ -73,7 +62,7 @@ def test_red_samples_show_on_no_admin_page(trained):
     admin = Visitor(trained, "admin")
     for path in ("/", "/families", "/map", "/labels", "/models/1", "/audit"):
         assert "Secret" not in admin.page(path), path
-    assert admin.page("/map").count("<circle") == 61
+    assert admin.page("/map").count("</title></use>") == 61
 
 
 def test_the_map_is_bounded_keeps_rare_families_and_drops_samples_at_once(consortium, monkeypatch):
@@ -94,21 +83,7 @@ def test_the_map_copes_with_copies_of_one_tensor(sqlite_consortium):
     for number in range(tensor_map.MIN_POINTS):
         store(sqlite_consortium, sqlite_consortium.join(f"owner {number}"), ["Same"])
     text = Visitor(sqlite_consortium, "admin").page("/map", colour="owner")
-    assert len(re.findall(r'<circle cx="[\d.]+" cy="[\d.]+"', text)) == tensor_map.MIN_POINTS
-
-
-def test_long_lists_are_paged_without_loss(consortium, monkeypatch):
-    monkeypatch.setattr(admin_pages, "FAMILIES_PAGE_SIZE", 100)
-    client, names = consortium.join("acme"), [f"F{number:03}" for number in range(200)]
-    ids = sorted(store(consortium, client, names))
-    owner, admin = Visitor(consortium, client), Visitor(consortium, "admin")
-    family = r'scope="row"><bdi>(F\d+)'
-
-    assert follow(owner, "/samples", ID) == [ids[:100], ids[100:]]
-    assert follow(admin, "/families", family) == [names[:100], names[100:]]
-    assert re.findall(family, admin.page("/families", search=" f19")) == names[190:]
-    client.withdraw(ids[:101])
-    assert follow(owner, "/withdrawals", ID) == [ids[:100], ids[100:101]]
+    assert len(re.findall(r'x="[\d.]+%" y="[\d.]+%"><title', text)) == tensor_map.MIN_POINTS
 
 
 def test_owners_who_have_yet_to_sync_are_named(sqlite_consortium):

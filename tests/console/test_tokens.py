@@ -27,7 +27,8 @@ def test_only_an_admin_sees_and_ends_the_tokens_of_others(sqlite_consortium):
     [token] = ids_in(admin.page("/tokens"))
     other = Visitor(sqlite_consortium, sqlite_consortium.join("other"))
     assert token not in other.page("/tokens")
-    assert other.post("/tokens/end", id=token).status_code == 404
+    other.post("/tokens/end", id=token)
+    assert victim.get("/account").status_code == 200
     admin.post("/tokens/end", id=token)
     assert victim.get("/account").status_code == 401
 

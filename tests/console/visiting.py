@@ -1,5 +1,6 @@
 """The console over plain HTTP requests, as a browser without scripts would use it."""
 
+import html
 import re
 
 from malkin_server import console
@@ -29,6 +30,12 @@ def csrf_in(response):
     return re.search(r'name="csrf" value="(\w+)"', response.text)[1]
 
 
+def next_page(text):
+    """The query of the first "Next page" link, if there is one."""
+    link = re.search(r'rel="next" href="([^"#]+)', text)
+    return link and html.unescape(link[1])
+
+
 class Visitor:
     def __init__(self, consortium, who=None):
         self.http = consortium.http()
@@ -43,12 +50,13 @@ class Visitor:
     def post(self, path, **fields):
         return self.http.post(f"/console{path}", data={"csrf": self.csrf, **fields})
 
-    def page(self, path, **query):
-        """The page's text, once it no longer waits for anything."""
+    def page(self, path, live=False, **query):
+        """The page's text, once it no longer waits for anything. A `live` page may still poll."""
 
         def settled():
             response = self.get(path, **query)
             assert response.status_code == 200, response.text
-            return 'data-poll="0"' in response.text and response.text
+            poll = int(re.search(r'data-poll="(\d+)"', response.text)[1])
+            return (poll == 0 or (live and poll >= 5)) and response.text
 
         return wait_until(settled)

@@ -1,13 +1,16 @@
 """Look at the state of the consortium: what the console shows that the API does not send."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from malkin_core.kinds import Kind
+from malkin_core.wire.accounts import Scope
+from malkin_core.wire.families import Family
 from malkin_core.wire.training import ModelRecord, OwnerGain
 from malkin_models.arrays import Floats, flatten
-from malkin_server.actions.context import User, admin_only
-from malkin_server.store import families, kinds, models, stored_tensors
+from malkin_server.actions.context import User, admin_only, needs
+from malkin_server.store import families, kinds, models, server_state, stored_tensors
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class OwnGain:
     own: OwnerGain | None
 
 
+@needs(Scope.CLASSIFY)
 def own_gains(user: User) -> list[OwnGain]:
     """A report speaks of every owner, so return this owner's entry and no more."""
     return [
@@ -36,6 +40,36 @@ def served_models(admin: User) -> list[ModelRecord]:
 @admin_only
 def kind_states(admin: User) -> dict[Kind, kinds.KindState]:
     return admin.fetch(kinds.states)
+
+
+@admin_only
+def kept_versions(admin: User) -> set[int]:
+    return admin.fetch(server_state.kept_versions)
+
+
+@admin_only
+def rolled_back_kinds(admin: User) -> list[Kind]:
+    return [kind for kind, state in admin.fetch(kinds.states).items() if state.is_rolled_back]
+
+
+@admin_only
+def pending_withdrawals(admin: User) -> int:
+    return admin.fetch(server_state.count_pending_withdrawals)
+
+
+@admin_only
+def learned_names(admin: User, kind: Kind) -> set[str]:
+    """The families that the kind's served model can name."""
+    served = admin.server.inference.served.get(kind)
+    return set(served.names if served else ())
+
+
+@admin_only
+def unlearned(admin: User, found: Collection[Family]) -> dict[Kind, int]:
+    """For each kind with a served model, how many families with samples it has yet to learn."""
+    learned = {kind: names for kind in Kind if (names := learned_names(admin, kind))}
+    waiting = (f for f in found if f.kind in learned and f.name not in learned[f.kind])
+    return Counter(family.kind for family in waiting if family.samples)
 
 
 @admin_only

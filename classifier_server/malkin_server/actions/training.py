@@ -1,11 +1,23 @@
 """See and control codecs, training jobs and models."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 from malkin_core.codecs.codec import Codec, upgraded
 from malkin_core.errors import ConflictError
 from malkin_core.kinds import FIRST_KINDS, Kind
 from malkin_core.labels.names import name_key
 from malkin_core.wire import training as wire
-from malkin_server.actions.context import AllKinds, Number, PageSize, ShortId, User, admin_only
+from malkin_core.wire.accounts import Scope
+from malkin_server.actions.context import (
+    AllKinds,
+    Number,
+    PageSize,
+    ShortId,
+    User,
+    admin_only,
+    needs,
+)
 from malkin_server.store import (
     audit,
     codecs,
@@ -18,13 +30,26 @@ from malkin_server.store import (
 )
 
 KEPT_VERSIONS = models.KEPT_VERSIONS
+JobEndedError = jobs.JobEndedError
 
 
+@dataclass(frozen=True)
+class ModelChoice:
+    """What serving the `chosen` model in place of the `served` one would do."""
+
+    chosen: wire.ModelVersion
+    served: wire.ModelVersion | None
+    pauses_training: bool
+    stops_job: bool
+
+
+@needs(Scope.CLASSIFY)
 def codecs_in_use(user: User, all_kinds: AllKinds = False) -> list[wire.CodecsInUse]:
     listed = user.server.inference.refresh()
     return [used for used in listed if all_kinds or used.kind in FIRST_KINDS]
 
 
+@needs(Scope.CLASSIFY)
 def get_codec(user: User, id: ShortId) -> bytes:
     return user.fetch(codecs.content, id)
 
@@ -127,12 +152,42 @@ def get_model(admin: User, version: Number) -> wire.ModelRecord:
 
 
 @admin_only
+def holding_withdrawn(admin: User, among: Iterable[wire.ModelVersion]) -> set[int]:
+    """The versions that may have learned a withdrawn sample. They will be deleted."""
+    with admin.read() as connection:
+        return {
+            one.version
+            for one in among
+            if models.includes_withdrawn(
+                connection,
+                one.kind,
+                models.Revisions(one.base_revision, one.revision, one.trusted_revision),
+            )
+        }
+
+
+@admin_only
+def preview_serving(admin: User, version: Number) -> ModelChoice:
+    with admin.read() as connection:
+        chosen = models.get(connection, version)
+        others = [one for one in models.versions(connection) if one.kind is chosen.kind]
+        unfinished = [set(job.kinds) - job.report.keys() for job in jobs.active(connection)]
+    return ModelChoice(
+        chosen,
+        served=next((one for one in others if one.serving), None),
+        pauses_training=any(one.promoted and one.version > version for one in others),
+        stops_job=any(chosen.kind in job_kinds for job_kinds in unfinished),
+    )
+
+
+@admin_only
 def serve_model(admin: User, version: Number) -> None:
     """Roll back, or forward, to any kept version."""
     with admin.write(then=admin.server.inference.refresh) as connection:
         models.serve(connection, admin.name, version)
 
 
+@needs(Scope.CLASSIFY)
 def list_models(user: User) -> list[wire.ModelSummary]:
     """The versions that have served, newest first. Models themselves never leave the server."""
     user.server.inference.refresh()

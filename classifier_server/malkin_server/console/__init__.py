@@ -2,10 +2,17 @@
 
 from fastapi import FastAPI
 
-from malkin_server.console import admin_pages, own_pages, sessions
+from malkin_server.console import admin_pages, family_pages, own_pages, sessions, training_pages
 from malkin_server.console.background import Background
 
-ROUTERS = (sessions.router, own_pages.router, admin_pages.router, sessions.fallback_router)
+ROUTERS = (
+    sessions.router,
+    own_pages.router,
+    admin_pages.router,
+    family_pages.router,
+    training_pages.router,
+    sessions.fallback_router,
+)
 
 
 def install(app: FastAPI) -> None:

@@ -14,14 +14,24 @@ T = TypeVar("T")
 
 # Under uploads that never pause, slow work rests this many times as long as it took.
 _REST = 10
+_SLOW_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Answer(Generic[T]):
-    """The result of slow work. While `pending`, `value` is the previous result, if any."""
+    """The result of slow work. While `pending`, `value` is the previous result, if any.
+
+    A `stale` value lacks later changes, which wait until the work has rested.
+    """
 
     value: T | None
     pending: bool
+    stale: bool = False
+
+    @property
+    def poll_seconds(self) -> int:
+        """When a page that shows this should look again, or 0 for never."""
+        return 1 if self.pending else 4 if self.stale else 0
 
 
 @dataclass
@@ -37,7 +47,7 @@ class _Run:
 class Background:
     """Runs each named piece of slow work in a thread, and keeps its latest result."""
 
-    def __init__(self, patience_seconds: float = 0.2) -> None:
+    def __init__(self, patience_seconds: float = 0.03) -> None:
         self._patience = patience_seconds
         self._threads = ThreadPoolExecutor(2, "console")
         self._lock = threading.Lock()
@@ -59,7 +69,7 @@ class Background:
             return Answer(run.previous, pending=True)
         if run.future.exception():
             self._runs.pop(name, None)
-        return Answer(run.future.result(), pending=False)
+        return Answer(run.future.result(), pending=False, stale=run.revision != revision)
 
     def _start(
         self, setting: object, revision: int, work: Callable[[], object], previous: object
@@ -67,7 +77,7 @@ class Background:
         def timed() -> object:
             started, value, ended = time.monotonic(), work(), time.monotonic()
             took = ended - started
-            run.rests_until = ended + (_REST * took if took > self._patience else 0)
+            run.rests_until = ended + (_REST * took if took > _SLOW_SECONDS else 0)
             return value
 
         run = _Run(setting, revision, time.monotonic() + self._patience, previous)

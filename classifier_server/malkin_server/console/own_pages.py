@@ -4,48 +4,53 @@ from typing import Annotated
 
 from fastapi import Form, Request, Response
 
+from malkin_core.wire.accounts import Scope
 from malkin_core.wire.portable import PortableChoice
-from malkin_server.actions import accounts, families, overview, portable, samples
-from malkin_server.actions.context import AfterId, ShortId
-from malkin_server.console import admin_pages, pages
+from malkin_server import listing
+from malkin_server.actions import accounts, browsing, families, overview, portable
+from malkin_server.actions.context import ShortId
+from malkin_server.console import admin_pages, forms, pages
 from malkin_server.console.background import TheBackground
+from malkin_server.console.forms import TheWanted
 from malkin_server.console.sessions import TheUser, signed_in
 
 router = pages.new_router(signed_in)
-
-PAGE_SIZE = 100
 
 
 @router.get("/")
 def first_page(request: Request, user: TheUser, background: TheBackground) -> Response:
     if user.is_admin:
         return admin_pages.first_page(request, user, background)
+    held = families.own_quarantines(user) if user.may(Scope.UPLOAD) else []
     return pages.render(
         request,
         "own_overview",
         account=accounts.get_account(user),
         gains=overview.own_gains(user),
-        held=sum(found.samples for found in families.own_quarantines(user)),
+        held=sum(found.samples for found in held),
     )
 
 
 @router.get("/samples")
-def own_samples(request: Request, user: TheUser, after: AfterId = None) -> Response:
-    found = samples.list_samples(user, PAGE_SIZE + 1, after, all_kinds=True)
-    total = accounts.get_account(user).samples
-    return pages.render(request, "samples", found=found, size=PAGE_SIZE, after=after, total=total)
+def own_samples(request: Request, user: TheUser, wanted: TheWanted) -> Response:
+    return pages.render(request, "samples", samples=browsing.own_samples(user, wanted))
 
 
 @router.get("/withdrawals")
-def own_withdrawals(request: Request, user: TheUser, after: AfterId = None) -> Response:
-    found = samples.list_withdrawals(user, PAGE_SIZE + 1, after, all_kinds=True)
-    return pages.render(request, "withdrawals", found=found, size=PAGE_SIZE, after=after)
+def own_withdrawals(request: Request, user: TheUser, wanted: TheWanted) -> Response:
+    return pages.render(request, "withdrawals", withdrawals=browsing.own_withdrawals(user, wanted))
 
 
 @router.get("/quarantine")
-def quarantines(request: Request, user: TheUser) -> Response:
-    found = families.all_quarantines(user) if user.is_admin else families.own_quarantines(user)
-    return pages.render(request, "quarantine", found=found[:PAGE_SIZE], more=len(found[PAGE_SIZE:]))
+def quarantines(request: Request, user: TheUser, wanted: TheWanted) -> Response:
+    found = listing.page_of(
+        wanted,
+        families.all_quarantines(user) if user.is_admin else families.own_quarantines(user),
+        texts=lambda one: [one.owner, one.family, one.reason, one.id],
+        filters={"kind": lambda one: one.kind, "cause": lambda one: one.cause},
+        sorts={"-samples": lambda one: one.samples, "-checked": lambda one: one.checked_at},
+    )
+    return pages.render(request, "quarantine", found=found)
 
 
 @router.get("/portable")
@@ -62,13 +67,23 @@ def choose_portable(user: TheUser, on: Annotated[bool, Form()]) -> Response:
 
 
 @router.get("/tokens")
-def tokens(request: Request, user: TheUser) -> Response:
+def tokens(request: Request, user: TheUser, wanted: TheWanted) -> Response:
     found = accounts.list_tokens(user) if user.is_admin else accounts.own_tokens(user)
     signed_in_with = next((token.parent_id for token in found if token.current), None)
-    return pages.render(request, "tokens", tokens=found, signed_in_with=signed_in_with)
+    page = listing.page_of(
+        wanted,
+        found,
+        texts=lambda one: [one.id, one.name],
+        filters={"origin": lambda one: one.origin},
+        sorts={"account": lambda one: one.name.casefold(), "-made": lambda one: one.created_at},
+    )
+    return pages.render(request, "tokens", tokens=page, signed_in_with=signed_in_with)
 
 
 @router.post("/tokens/end")
 def end_token(user: TheUser, id: Annotated[ShortId, Form()]) -> Response:
-    ended = accounts.end_token(user, id) if user.is_admin else accounts.end_own_token(user, id)
-    return pages.redirect("/tokens", f"Ended token {ended.id} of {ended.name}.")
+    def end() -> str:
+        ended = accounts.end_token(user, id) if user.is_admin else accounts.end_own_token(user, id)
+        return f"Ended token {ended.id} of {ended.name}."
+
+    return forms.remove("/tokens", end, if_gone=f"Token {id} is no longer among those below.")

@@ -14,6 +14,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
 from malkin_core.errors import AuthenticationError, InputError
+from malkin_core.wire.accounts import SERVER_ACTOR, Scope
+from malkin_server.console import marks
 from malkin_server.web import CONSOLE_PATH, describe_error
 
 _HEADERS = {
@@ -59,7 +61,8 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["root"] = CONSOLE_PATH
+_templates.globals.update(root=CONSOLE_PATH, Scope=Scope, server_actor=SERVER_ACTOR)
+_templates.filters.update(colour=marks.colour, shape=marks.shape)
 _templates.filters.update(
     percent=_percent, counted=_counted, duration=_duration, number="{:,}".format
 )
@@ -131,7 +134,8 @@ def new_router(*checks: Callable[..., object], prefix: str = CONSOLE_PATH) -> AP
 
 def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, AuthenticationError):
-        wanted = request.url.path.removeprefix(CONSOLE_PATH) if request.method == "GET" else "/"
+        address = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        wanted = address.removeprefix(CONSOLE_PATH) if request.method == "GET" else "/"
         return redirect("/sign-in" + ("" if wanted == "/" else f"?{urlencode({'to': wanted})}"))
     problem, headers = describe_error(error)
     response = render(request, "error", problem.status, code=problem.status, cause=problem.detail)

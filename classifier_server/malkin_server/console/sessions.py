@@ -3,6 +3,7 @@
 import hmac
 import re
 import secrets
+from contextlib import suppress
 from http import HTTPMethod
 from pathlib import Path
 from typing import Annotated
@@ -21,8 +22,8 @@ from malkin_server.web import CONSOLE_PATH
 SESSION_COOKIE = f"{pages.COOKIE_PREFIX}session"
 # Ties the sign-in form to a browser, so that no other site can sign a user in as someone else.
 _VISIT_COOKIE = f"{pages.COOKIE_PREFIX}visit"
-_CSRF_FIELD = "csrf"
-_OWN_PAGE = re.compile(r"(/[a-z0-9-]+)+")
+CSRF_FIELD = "csrf"
+_OWN_PAGE = re.compile(r"(/[a-z0-9-]+)+(\?[\w%&=+.~-]*)?", re.ASCII)
 _static = StaticFiles(directory=Path(__file__).with_name("static"))
 
 router = pages.new_router()
@@ -35,22 +36,30 @@ def csrf_token(cookie: str) -> str:
 
 
 async def check_csrf(request: Request, cookie: str | None) -> None:
-    sent = str((await request.form()).get(_CSRF_FIELD, "")).encode(errors="replace")
+    sent = str((await request.form()).get(CSRF_FIELD, "")).encode(errors="replace")
     is_ours = request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
     if not (cookie and is_ours and hmac.compare_digest(sent, csrf_token(cookie).encode())):
         raise ForbiddenError("this form is out of date, or came from another site: reload its page")
 
 
-async def signed_in(request: Request) -> User:
+async def _session_user(request: Request) -> User:
     """Return the user whose session is in the cookie. A form must also pass the CSRF check."""
     if not (token := request.cookies.get(SESSION_COOKIE)):
         raise AuthenticationError("sign in first")
     server: Server = request.app.state.server
     user = User(server, await server.access.authenticate(token))
-    request.state.session = {"caller": user.caller, "csrf": csrf_token(token)}
-    server.access.admit(user.caller)
+    request.state.session = {"user": user, "csrf": csrf_token(token)}
     if request.method != "GET":
         await check_csrf(request, token)
+    return user
+
+
+_SessionUser = Annotated[User, Depends(_session_user)]
+
+
+async def signed_in(request: Request, user: _SessionUser) -> User:
+    """Return the session's user, and count the request against its rate limit."""
+    request.app.state.server.access.admit(user.caller)
     return user
 
 
@@ -63,13 +72,7 @@ async def signed_in_admin(user: TheUser) -> User:
     return user
 
 
-async def _fields(request: Request) -> dict[str, str]:
-    form = await request.form()
-    return {name: str(value) for name, value in form.items() if name != _CSRF_FIELD}
-
-
 TheAdmin = Annotated[User, Depends(signed_in_admin)]
-TheFields = Annotated[dict[str, str], Depends(_fields)]
 
 
 @router.get("/sign-in")
@@ -103,7 +106,8 @@ def _sign_in_form(request: Request, to: str, refused: bool) -> Response:
 
 
 @router.post("/sign-out")
-def sign_out(user: TheUser) -> Response:
+def sign_out(user: _SessionUser) -> Response:
+    """The rate limit does not apply: leaving must always work."""
     accounts.sign_out(user)
     response = pages.redirect("/sign-in", "You have signed out.")
     pages.clear_cookie(response, SESSION_COOKIE)
@@ -127,4 +131,6 @@ async def front_door() -> Response:
 async def no_such_page(request: Request) -> Response:
     if request.method not in ("GET", "POST"):
         raise HTTPException(405, "the console answers only GET and POST", {"Allow": "GET, POST"})
+    with suppress(AuthenticationError, ForbiddenError):  # A session gets the page's navigation.
+        await _session_user(request)
     raise NotFoundError("the console has no such page")

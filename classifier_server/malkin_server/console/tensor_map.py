@@ -1,7 +1,8 @@
 """A bounded sample of the tensors that may train, laid out in two dimensions by t-SNE."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -14,12 +15,13 @@ from malkin_server.actions.context import User
 from malkin_server.console.background import Answer, Background
 
 MAX_POINTS, MIN_POINTS = 1500, 5
-WIDTH, HEIGHT, _MARGIN = 960, 600, 44
+UNLABELLED = "Unlabelled"
 _AXES = 40
-_JITTER = 3.5  # About a dot's radius, so that near-copies do not hide each other.
-# A caption needs this much room from the next one.
-_CAPTION_WIDTH, _CAPTION_HEIGHT = 140, 24
-_CAPTION_RISE, _MAX_CAPTIONS = 14, 14
+# Places are percentages of the map, so that dots and captions keep their size on any screen.
+_MARGIN = 8
+_JITTER = 0.5  # About a dot's radius, so that near-copies do not hide each other.
+_CAPTION_ROOM = {"wide": (22, 5), "narrow": (42, 6)}
+_MAX_CAPTIONS, _MOST_TRIED = 10, 40
 
 Place = tuple[float, float]
 Colouring = Literal["family", "owner"]
@@ -35,15 +37,24 @@ class Point:
 
 @dataclass(frozen=True)
 class Group:
-    """Points of one colour. Unlabelled ones have no `name`."""
+    """Points of one colour. Unlabelled ones have no `name`. `captions` are by screen width."""
 
     name: str | None
     points: list[Point]
-    caption_at: Place | None
+    is_picked: bool
+    captions: dict[str, Place] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return self.name or UNLABELLED
 
 
 def draw(
-    admin: User, background: Background, kind: Kind, colouring: Colouring
+    admin: User,
+    background: Background,
+    kind: Kind,
+    colouring: Colouring,
+    picked: Collection[str] = (),
 ) -> Answer[list[Group]]:
     """Return the map's points. Only places are cached, so a withdrawn sample is gone at once."""
     codec_id = overview.fullest_codec(admin, kind)
@@ -52,7 +63,7 @@ def draw(
     places = layout.value or {}
     labels = overview.families_and_owners(admin, kind, places)
     points = [Point(*places[number], *label) for number, label in labels.items()]
-    return Answer(_group(points, colouring), layout.pending)
+    return Answer(_group(points, colouring, picked), layout.pending, layout.stale)
 
 
 def _lay_out(admin: User, codec_id: str) -> dict[int, Place]:
@@ -61,9 +72,8 @@ def _lay_out(admin: User, codec_id: str) -> dict[int, Place]:
         return {}
     places = _embed(vectors)
     places -= places.min(axis=0)
-    room = np.array([WIDTH, HEIGHT]) - 2 * _MARGIN
-    places = _MARGIN + room * places / (places.max(axis=0) + 1e-12)
-    places = (places + np.random.default_rng(0).normal(0, _JITTER, places.shape)).round(1)
+    places = _MARGIN + (100 - 2 * _MARGIN) * places / (places.max(axis=0) + 1e-12)
+    places = (places + np.random.default_rng(0).normal(0, _JITTER, places.shape)).round(2)
     return {number: (x, y) for number, (x, y) in zip(numbers, places.tolist(), strict=True)}
 
 
@@ -84,27 +94,37 @@ def _embed(vectors: Floats) -> Floats:
     return places
 
 
-def _group(points: list[Point], colouring: Colouring) -> list[Group]:
-    """Group the points by colour, largest first: those get the room for captions."""
+def _group(points: list[Point], colouring: Colouring, picked: Collection[str]) -> list[Group]:
+    """Group the points by name, largest first."""
     by_name = defaultdict(list)
     for point in points:
         by_name[getattr(point, colouring)].append(point)
-    groups: list[Group] = []
-    captions: list[Place] = []
-    for name, own in sorted(by_name.items(), key=lambda item: (-len(item[1]), item[0] or "")):
-        wants_caption = name and colouring == "family" and len(captions) < _MAX_CAPTIONS
-        if place := _free_place(own, captions) if wants_caption else None:
-            captions.append(place)
-        groups.append(Group(name, own, place))
+    ordered = sorted(by_name.items(), key=lambda item: (-len(item[1]), item[0] or ""))
+    groups = [Group(name, own, is_picked=(name or UNLABELLED) in picked) for name, own in ordered]
+    if colouring == "family":
+        named = [group for group in groups if group.name]
+        captioned = [group for group in named if group.is_picked] or named
+        for screen, room in _CAPTION_ROOM.items():
+            _place_captions(captioned[:_MOST_TRIED], screen, *room)
     return groups
 
 
-def _free_place(points: list[Point], taken: list[Place]) -> Place | None:
-    """Find room for a caption near the most central point. The mean may lie between two parts."""
+def _place_captions(groups: list[Group], screen: str, width: float, height: float) -> None:
+    """Give each group a caption above or below its middle, if an earlier one is not in the way."""
+    taken: list[Place] = []
+    for group in groups:
+        x, middle = _middle(group.points)
+        x = min(max(x, width / 2), 100 - width / 2)
+        for y in (middle - 0.6 * height, middle + 1.2 * height):
+            is_free = all(abs(x - a) > width or abs(y - b) > height for a, b in taken)
+            if is_free and len(taken) < _MAX_CAPTIONS:
+                group.captions[screen] = x, round(y, 1)
+                taken.append((x, y))
+                break
+
+
+def _middle(points: list[Point]) -> Place:
+    """Return the most central point's place. The mean may lie between two parts."""
     places = np.array([(point.x, point.y) for point in points])
-    x, middle = places[np.abs(places - np.median(places, axis=0)).sum(axis=1).argmin()].tolist()
-    x = min(max(x, _CAPTION_WIDTH / 2), WIDTH - _CAPTION_WIDTH / 2)
-    for y in (middle - _CAPTION_RISE, middle + 2 * _CAPTION_RISE):
-        if all(abs(x - a) > _CAPTION_WIDTH or abs(y - b) > _CAPTION_HEIGHT for a, b in taken):
-            return x, round(y)
-    return None
+    x, y = places[np.abs(places - np.median(places, axis=0)).sum(axis=1).argmin()].tolist()
+    return x, y

@@ -14,7 +14,7 @@ from malkin_core.wire.training import Job, JobState, KindOutcome, NoNewModel, Ta
 from malkin_server import crypto
 from malkin_server.store import audit, kinds
 from malkin_server.store.database import read_row
-from malkin_server.store.schema import artefacts, jobs
+from malkin_server.store.schema import artefacts, jobs, withdrawals
 
 ACTIVE = (JobState.QUEUED, JobState.RUNNING)
 KEPT_JOBS = 1000
@@ -32,9 +32,11 @@ def request_retraining(
     *,
     force: bool = False,
     switch_codec: bool = False,
+    cause: str | None = None,
 ) -> Job:
     """Queue a retraining of these kinds, or of all that have samples.
 
+    `cause` says why the server asks, where that is neither a withdrawal nor changed samples.
     An active job that covers the request is returned instead, and a queued one may take on its
     kinds. Both need the same terms, or `force` and `switch_codec` would spread to other kinds.
     """
@@ -55,16 +57,30 @@ def request_retraining(
             break
     else:
         job_id = add(connection, Task.RETRAIN, wanted)
-    asked = {"requested_by": actor, "force": force, "switch_codec": switch_codec}
-    _update(connection, job_id, kinds=_ordered(wanted), **asked)
-    audit.record(connection, actor, "request-retraining", job=job_id, kinds=_ordered(wanted))
+    if actor == SERVER_ACTOR:
+        cause = cause or _usual_cause(connection, wanted)
+    asked = {"kinds": _ordered(wanted), "force": force, "switch_codec": switch_codec}
+    _update(connection, job_id, requested_by=actor, cause=cause, **asked)
+    facts = {name: value for name, value in (asked | {"cause": cause}).items() if value}
+    audit.record(connection, actor, "request-retraining", job=job_id, **facts)
     return get(connection, job_id)
+
+
+def _usual_cause(connection: sa.Connection, wanted: Collection[Kind]) -> str:
+    is_pending = withdrawals.c.kind.in_(wanted), withdrawals.c.completed_at.is_(None)
+    waiting = sa.exists().where(*is_pending, withdrawals.c.may_have_trained)
+    return "a withdrawal" if connection.scalar(sa.select(waiting)) else "changed samples or labels"
 
 
 def repeat(connection: sa.Connection, job: Job, kind: Kind) -> None:
     """Queue another retraining of one kind, on this job's terms."""
     request_retraining(
-        connection, job.requested_by, [kind], force=job.force, switch_codec=job.switch_codec
+        connection,
+        job.requested_by,
+        [kind],
+        force=job.force,
+        switch_codec=job.switch_codec,
+        cause="a withdrawal during training",
     )
 
 
@@ -78,6 +94,7 @@ def abandon_kind(connection: sa.Connection, kind: Kind, reason: str) -> None:
 def add(connection: sa.Connection, task: Task, wanted: Collection[Kind]) -> str:
     job_id = crypto.random_id()
     row = {"id": job_id, "task": task, "kinds": _ordered(wanted), "force": False}
+    row["cause"] = "a new family" if task is Task.REFIT else None
     empty: dict[str, object] = {"revisions": {}, "stages": {}, "report": {}}
     connection.execute(
         jobs.insert().values(state=JobState.QUEUED, created_at=time.time(), **row, **empty)
@@ -126,9 +143,14 @@ def conclude_kind(connection: sa.Connection, job_id: str, kind: Kind, outcome: K
 
 def _conclude(connection: sa.Connection, job: Job, kind: Kind, outcome: KindOutcome) -> None:
     # Not `job.report`, which lacks whatever only another release knows.
-    stored = connection.execute(sa.select(jobs.c.report).filter_by(id=job.id)).scalar_one()
+    stored = connection.execute(
+        sa.select(jobs.c.report, jobs.c.outcomes).filter_by(id=job.id)
+    ).one()
+    entry = plain(outcome)
+    brief = {name: entry.get(name) for name in ("promoted", "reason", "version")}
     done = {stage: 1.0 for stage in job.stages if stage.startswith(f"{kind}/")}
-    _update(connection, job.id, report=stored | {kind: plain(outcome)}, stages=job.stages | done)
+    report, outcomes = stored.report | {kind: entry}, stored.outcomes | {kind: brief}
+    _update(connection, job.id, report=report, outcomes=outcomes, stages=job.stages | done)
     connection.execute(artefacts.delete().filter_by(job_id=job.id, kind=kind))
 
 
@@ -174,7 +196,7 @@ def finish(
 
 def cancel(connection: sa.Connection, job_id: str) -> None:
     if (state := get(connection, job_id).state) not in ACTIVE:
-        raise ConflictError(f"job {job_id} has already ended: it {_ENDINGS.get(state, state)}")
+        raise JobEndedError(f"job {job_id} has already ended: it {_ENDINGS.get(state, state)}")
     finish(connection, job_id, JobState.CANCELLED)
 
 

@@ -39,6 +39,11 @@ def is_known(kind: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
     return kind.in_(list(Kind))
 
 
+def unknown(connection: sa.Connection) -> list[str]:
+    """Return the database's kinds that this release does not know."""
+    return list(connection.scalars(sa.select(kinds.c.kind).where(~is_known(kinds.c.kind))))
+
+
 def with_samples(connection: sa.Connection) -> list[Kind]:
     has_samples = sa.exists().where(samples.c.kind == kinds.c.kind)
     found = set(connection.scalars(sa.select(kinds.c.kind).where(has_samples)))

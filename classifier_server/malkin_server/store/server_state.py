@@ -8,7 +8,15 @@ import sqlalchemy as sa
 
 from malkin_core.wire.training import JobState
 from malkin_server.store.jobs import ACTIVE
-from malkin_server.store.schema import accounts, jobs, models, server_secret, withdrawals, workers
+from malkin_server.store.schema import (
+    accounts,
+    jobs,
+    kinds,
+    models,
+    server_secret,
+    withdrawals,
+    workers,
+)
 
 # After this long without a heartbeat, the console, the metrics and the health check call a worker
 # dead. Workers judge each other by counting beats, since their clocks need not agree.
@@ -32,9 +40,20 @@ def totals(connection: sa.Connection) -> Totals:
         count.select_from(models),
         count.where(jobs.c.state.in_(ACTIVE)),
         count.where(jobs.c.state == JobState.FAILED),
-        count.where(withdrawals.c.completed_at.is_(None)),
     )
-    return Totals(*(int(connection.scalar(query) or 0) for query in queries))
+    counts = [int(connection.scalar(query) or 0) for query in queries]
+    return Totals._make([*counts, count_pending_withdrawals(connection)])
+
+
+def count_pending_withdrawals(connection: sa.Connection) -> int:
+    # Naming the kinds lets the index lead straight to the pending rows.
+    of_any_kind = withdrawals.c.kind.in_(connection.scalars(sa.select(kinds.c.kind)).all())
+    query = sa.select(sa.func.count()).where(of_any_kind, withdrawals.c.completed_at.is_(None))
+    return connection.execute(query).scalar_one()
+
+
+def kept_versions(connection: sa.Connection) -> set[int]:
+    return set(connection.scalars(sa.select(models.c.version)))
 
 
 def install_secret(connection: sa.Connection, value: bytes) -> None:

@@ -26,6 +26,7 @@ from malkin_core.wire.training import (
     ModelVersion,
     NewModel,
     RetrainingRequest,
+    describe_cancelling,
 )
 from malkin_ops.commands.options import as_admin, checked_id
 
@@ -72,16 +73,19 @@ def job(context: typer.Context, job_id: JobId, wait: Wait = False, as_json: AsJs
 @app.command(epilog=example("malkin admin jobs"))
 def jobs(context: typer.Context, as_json: AsJson = False) -> None:
     """List recent jobs."""
-    columns = "id", "task", "kinds", "state", "progress", "created_at", "seconds"
+    asked = "requested_by", "cause", "force"
+    columns = "id", "task", "kinds", "state", "progress", "created_at", "seconds", *asked
     found = as_admin(context).get("/admin/jobs", list[Job])
     show_records(found, as_json, "No job has run yet.", *columns)
 
 
 @app.command(epilog=example("malkin admin cancel 3f2a9c0d1e4b5a67"))
 def cancel(context: typer.Context, job_id: JobId) -> None:
-    """Cancel a job. The served model stays."""
-    as_admin(context).tell("DELETE", f"/admin/jobs/{checked_id(job_id, 'job')}")
-    say(f"Cancelled job {job_id}.")
+    """Cancel a job. A model that it has already promoted stays."""
+    admin = as_admin(context)
+    admin.tell("DELETE", f"/admin/jobs/{checked_id(job_id, 'job')}")
+    versions = admin.get("/admin/models/versions", list[ModelVersion])
+    say(describe_cancelling(admin.job(job_id), versions))
 
 
 @app.command(epilog=example("malkin admin models"))
@@ -165,7 +169,9 @@ def _say_model(kind: Kind, model: NewModel) -> None:
         say(f"  near-copies with conflicting labels: {len(conflicts)} groups (see --json)")
     for owner, labels in model.labels.owners.items():
         if labels.suspect:
-            say(f"  suspect labels: {owner} differs from the others on {labels.disagreement:.0%}")
+            compared = f" of {labels.compared} compared" if labels.compared else ""
+            share = f"{labels.disagreement:.0%}{compared}"
+            say(f"  suspect labels: {owner} differs from the others on {share}")
 
 
 def _percent(share: float | None) -> str:

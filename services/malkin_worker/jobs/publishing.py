@@ -75,7 +75,7 @@ def publish_refit(
         return
     jobs.conclude_kind(connection, job_id, kind, _publish(connection, kind, refit))
     if not refit.outcome.promote:  # The new family must not wait for a tenth more samples.
-        jobs.request_retraining(connection, SERVER_ACTOR, [kind])
+        jobs.request_retraining(connection, SERVER_ACTOR, [kind], cause="a rejected refit")
 
 
 def skip(connection: Connection, job_id: str, kind: Kind, reason: str, revision: int) -> None:

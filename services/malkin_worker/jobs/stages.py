@@ -68,10 +68,23 @@ class Stage:
                 inputs = self._plan(), self._generated(), self._progress()
                 self._keep({self.name: pipeline.train_network(self.name, *inputs)})
         except preparing.UntrainableError as error:
+            reason = self._awaited_sync() or str(error)
             with suppress(jobs.JobEndedError), self.database.write() as connection:
-                publishing.skip(connection, self.job_id, self.kind, str(error), error.revision)
+                publishing.skip(connection, self.job_id, self.kind, reason, error.revision)
         except jobs.JobEndedError:
             return
+
+    def _awaited_sync(self) -> str | None:
+        """Say so if two families are stored, but the current codec lacks one of them."""
+        with self.database.read() as connection:
+            sizes = datasets.sizes_by_codec(connection, self.kind)
+            synced = sizes[kinds.states(connection)[self.kind].codec_id]
+        if len(synced) < 2 <= len(set().union(*sizes.values())):
+            return (
+                "training needs two families under the current codec, but the labelled samples "
+                "are still under an older one: their owners must run `owner sync`"
+            )
+        return None
 
     def _prepare(self, job: Job) -> None:
         self._serve_early(job)

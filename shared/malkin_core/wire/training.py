@@ -122,11 +122,15 @@ class LabelConflict:
 
 @dataclass(frozen=True)
 class OwnerLabels:
-    """`disagreement` is the share of an owner's labels that the other owners' model contradicts."""
+    """`disagreement` is the share of `compared` labels that the other owners' model contradicts.
+
+    A label is compared only if others hold its family, and near-copies count once.
+    """
 
     samples: int
     disagreement: float | None
     suspect: bool
+    compared: int | None = None
 
 
 @dataclass(frozen=True)
@@ -234,7 +238,10 @@ class JobState(OpenEnum):
 
 @dataclass(frozen=True)
 class Job:
-    """`stages` gives each stage's progress from 0 to 1; `report` has an entry for each kind."""
+    """`stages` gives each stage's progress from 0 to 1; `report` has an entry for each kind.
+
+    `cause` says what made the server ask for the job, if no admin did.
+    """
 
     id: str
     task: Task
@@ -249,6 +256,7 @@ class Job:
     error: str | None
     created_at: str
     seconds: float | None
+    cause: str | None = None
 
     @property
     def is_active(self) -> bool:
@@ -292,6 +300,21 @@ class ModelRecord(ModelVersion):
     """All that the admin may know of one kept version."""
 
     report: TrainingReport
+
+
+def describe_cancelling(job: Job, versions: list[ModelVersion]) -> str:
+    """Say what came of asking to cancel a job, which may have replaced a model before that."""
+    if job.state is JobState.CANCELLED:
+        said = [f"Cancelled job {job.id}."]
+    else:
+        said = [f"Too late to cancel: job {job.id} had already {job.state}."]
+    serving = {one.kind: one.version for one in versions if one.serving}
+    for kind in job.kinds:
+        if kind in job.report and job.report[kind].promoted:
+            said.append(f"It had promoted a new {kind} model.")
+        if kind in serving:
+            said.append(f"Model {serving[kind]} serves {kind}.")
+    return " ".join(said)
 
 
 @dataclass(frozen=True)

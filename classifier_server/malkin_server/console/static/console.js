@@ -1,4 +1,4 @@
-// Every page and form works without this. It adds live pages, copying, and highlights on the map.
+// Every page and form works without this. It adds live pages, copying, and a guard against double clicks.
 
 const page = document.getElementById("page");
 const offline = document.getElementById("offline");
@@ -11,7 +11,7 @@ function patch(old, fresh) {
     return;
   }
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
   const olds = [...old.childNodes];
@@ -45,20 +45,18 @@ async function copy(button) {
   setTimeout(() => (button.textContent = "Copy"), 2000);
 }
 
-function highlight(button) {
-  button.ariaPressed = String(button.ariaPressed !== "true");
-  const pressed = document.querySelectorAll("[data-highlight][aria-pressed=true]");
-  const chosen = new Set([...pressed].map((each) => each.dataset.highlight));
-  for (const group of document.querySelectorAll("[data-group]")) {
-    group.classList.toggle("faded", chosen.size > 0 && !chosen.has(group.dataset.group));
-  }
-}
-
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("button");
   if (button?.matches("[data-copy]")) copy(button);
-  if (button?.matches("[data-highlight]")) highlight(button);
   if (button?.matches("[data-back]")) history.back();
+});
+
+// A double click must not send a change twice.
+let sentAt = -Infinity;
+document.addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (event.timeStamp - sentAt < 1000) event.preventDefault();
+  else sentAt = event.timeStamp;
 });
 
 poll();

@@ -1,0 +1,176 @@
+"""Time every page of the console on a large store. All is synthetic.
+
+The store is filled by copying rows, and only its first samples have tensors. The figure is the
+median CPU time of the server and its database together, which a busy machine hardly changes.
+"""
+
+import argparse
+import os
+import time
+from pathlib import Path
+from statistics import median
+from urllib.parse import urlencode
+
+import sqlalchemy as sa
+
+from benchmarks import rig
+from malkin_owner import Client
+from malkin_server.store import schema
+from tests.console.visiting import Visitor, next_page
+from tests.support.consortium import Consortium, threaded_consortium
+
+_SCATTER = 2_654_435_761  # Spreads the ids of consecutive rows, as real ones are spread.
+_OLDEST_ID = f"{_SCATTER:08x}{1:024x}"
+_SAMPLE_QUERIES = (
+    {},
+    {"sort": "uploaded"},
+    {"sort": "family"},
+    {"sort": "-family"},
+    {"search": _OLDEST_ID},
+    {"search": "abcd"},
+    {"search": "synthetic"},
+    {"search": "synthetic.1"},
+    {"search": "synthetic.2999"},
+    {"search": "synthetic.2", "sort": "family", "sharing": "green"},
+    {"search": "absent"},
+    {"kind": "x86", "sharing": "amber"},
+    {"kind": "x86", "sharing": "red"},
+    {"kind": "dalvik"},
+    {"sharing": "green"},
+    {"sharing": "green", "sort": "-family"},
+    {"label": "unlabelled"},
+    {"label": "labelled", "sharing": "red", "sort": "family"},
+)
+_OWNER_PAGES = (
+    *(f"/samples?{urlencode(query)}" for query in _SAMPLE_QUERIES),
+    *("/", "/quarantine", "/tokens", "/portable", "/withdrawals", "/withdrawals?sort=withdrawn"),
+    *("/withdrawals?state=under+way", "/withdrawals?kind=dalvik", "/withdrawals?search=abcd"),
+)
+_ADMIN_PAGES = (
+    *("/", "/families", "/families?search=29&sort=family", "/map", "/labels", "/quarantine"),
+    *("/training", "/training?search=absent", "/models", "/models/1", "/owners", "/tokens"),
+    *("/audit", "/audit?search=absent", "/audit?action=join", "/audit?who=admin&action=upload"),
+)
+
+
+def fill(ours: Consortium, samples: int, families: int) -> None:
+    """Store the samples, as many audit entries, a fifth as many withdrawals, and 200 jobs."""
+    rig.join(ours, "acme")
+    rig.fill(ours, "acme", 20 * rig.FAMILIES)
+    ours.retrain()
+    rig.store(ours, "acme", range(families))
+    with ours.database.write() as connection:
+        owner = connection.scalar(sa.select(schema.accounts.c.id).filter_by(name="acme"))
+        _add_rows(connection, owner, samples, families)
+        _widen_reports(connection, families)
+        count = sa.select(sa.func.count()).select_from(schema.samples).scalar_subquery()
+        connection.execute(schema.accounts.update().filter_by(id=owner).values(samples=count))
+    if not ours.database.is_sqlite:
+        with ours.database.engine.connect() as connection:  # As autovacuum would.
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.exec_driver_sql("VACUUM ANALYZE")
+
+
+def _add_rows(connection: sa.Connection, owner: int, samples: int, families: int) -> None:
+    """The oldest 2% are green, so that a list of the newest green ones has far to look."""
+    is_sqlite = connection.dialect.name == "sqlite"
+    start = f"n * {_SCATTER} % {2**32}"
+    hex_id = (
+        f"printf('%08x%024x', {start}, n)"
+        if is_sqlite
+        else f"lpad(to_hex({start}), 8, '0') || lpad(to_hex(n), 24, '0')"
+    )
+    family = f"CASE WHEN n % 2 = 0 THEN n % 9 ELSE n / 2 % {families} END"
+    for count, table, values in (
+        (
+            samples,
+            "samples (account_id, id, kind, family, family_key, tlp, first_revision, revision, "
+            "created_at)",
+            f"{owner}, {hex_id}, 'x86', 'Synthetic.' || ({family}), 'synthetic.' || ({family}), "
+            f"CASE WHEN n < {samples // 50} THEN 'green' ELSE 'amber' END, 1, 1, 1.7e9 + n / 500",
+        ),
+        (
+            samples // 5,
+            "withdrawals (account_id, id, kind, sample, may_have_trained, first_revision, "
+            "revision, withdrawn_at, completed_at)",
+            f"{owner}, {hex_id}, 'x86', -n, true, 1, 1, 1.7e9 + n / 500, 1.7e9 + n",
+        ),
+        (
+            samples,
+            "audit_log (at, actor, action, detail)",
+            """1.7e9 + n, 'acme', 'upload', '{"stored": 1, "updated": 0}'""",
+        ),
+    ):
+        numbers = f"numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
+        statement = f"WITH RECURSIVE {numbers} INSERT INTO {table} SELECT {values} FROM numbers"
+        connection.execute(sa.text(statement))
+
+
+def _widen_reports(connection: sa.Connection, families: int) -> None:
+    """Give the model's report a line for each family, and copy the model and its job."""
+    model = connection.execute(schema.models.select()).one()._asdict()
+    names = [f"Synthetic.{family}" for family in range(families)]
+    scores = dict.fromkeys(names, next(iter(model["report"]["families"].values())))
+    wide = {"families": names, "report": model["report"] | {"families": scores}}
+    connection.execute(schema.models.update().values(wide))
+    copies = [model | wide | {"version": version} for version in range(2, 21)]
+    connection.execute(schema.models.insert(), copies)
+    job = connection.execute(schema.jobs.select()).one()._asdict()
+    job["report"]["x86"]["families"] = scores
+    connection.execute(schema.jobs.insert(), [job | {"id": f"{n:016x}"} for n in range(200)])
+
+
+def _cpu_seconds(ours: Consortium) -> float:
+    """Of this process, and of its connections to a PostgreSQL on this machine."""
+    if ours.database.is_sqlite:
+        return time.process_time()
+    database = str(ours.database.url.database).encode()
+    nanoseconds = 0
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            title = (process / "cmdline").read_bytes()
+            if title.startswith(b"postgres: ") and database in title:
+                nanoseconds += int((process / "schedstat").read_text().split()[0])
+        except OSError:  # It has ended.
+            continue
+    return time.process_time() + nanoseconds / 1e9
+
+
+def time_page(ours: Consortium, visitor: Visitor, path: str, repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        before = _cpu_seconds(ours)
+        visitor.get(path).raise_for_status()
+        seconds.append(_cpu_seconds(ours) - before)
+    return 1e3 * median(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=1_000_000)
+    parser.add_argument("--families", type=int, default=rig.MOST_SMALL_FAMILIES)
+    parser.add_argument("--database", help="an empty PostgreSQL database on this machine")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the filled server")
+    parser.add_argument("--only", default="", help="time the paths that begin so")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    os.environ["PGOPTIONS"] = "-c max_parallel_workers_per_gather=0"  # Their time would be missed.
+    with rig.workspace(options.keep) as folder:
+        is_filled = (folder / "server").exists()
+        with threaded_consortium(folder, options.database) as ours:
+            if not is_filled:
+                fill(ours, options.samples, options.families)
+            with Client(folder / "acme") as owner:
+                visits = ("owner", owner, _OWNER_PAGES), ("admin", "admin", _ADMIN_PAGES)
+                for role, who, paths in visits:
+                    visitor = Visitor(ours, who)
+                    for path in (path for path in paths if path.startswith(options.only)):
+                        query = next_page(visitor.page(path, live=True))
+                        pages = [path, path.partition("?")[0] + query] if query else [path]
+                        times = [time_page(ours, visitor, one, options.repeats) for one in pages]
+                        shown = ", next page ".join(f"{ms:4.0f} ms" for ms in times)
+                        print(f"{role} {path:<62}{shown}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""Search, filter, sort and page a large table, in a time that hardly grows with it.
+
+A page starts after the last row's values rather than at an offset, and counting stops early.
+Each order needs an index that also holds every column that is filtered on.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+import sqlalchemy as sa
+
+from malkin_server import listing
+from malkin_server.listing import Page, Wanted
+
+Condition = sa.ColumnElement[bool]
+Order = Sequence[sa.Column[Any]]
+
+MOST_COUNTED = 10_000
+_CURSOR_TYPES = {
+    int: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)],
+    float: float,
+    str: Annotated[str, msgspec.Meta(pattern="^[^\0]*$")],
+}
+
+
+def page_of(
+    connection: sa.Connection,
+    wanted: Wanted,
+    rows: sa.Select[*tuple[Any, ...]],
+    *,
+    search: Condition | None,
+    filters: Mapping[str, Mapping[str, Condition]],
+    sorts: Mapping[str, Order],
+) -> Page[sa.Row[*tuple[Any, ...]]]:
+    """Return a page of `rows`. `search` selects those that match the wanted text, if there is any.
+
+    `filters` has a condition for each option of each filter. The first of `sorts` is the default.
+    An order's columns must be among those selected, and tell all rows apart. Only its first may
+    be null, and such rows come last.
+    """
+    rows = rows if search is None else rows.where(search)
+    for name, options in filters.items():
+        if chosen := wanted.get(name):
+            rows = rows.where(options.get(chosen, sa.false()))
+    sort = wanted.sort(sorts)
+    order, size = listing.sort_named(sorts, sort), listing.PAGE_SIZE
+    after = read_cursor(wanted, sorts)
+
+    some = rows.with_only_columns(order[-1]).limit(MOST_COUNTED + 1).subquery()
+    count = connection.execute(sa.select(sa.func.count()).select_from(some)).scalar_one()
+    found: list[sa.Row[*tuple[Any, ...]]] = []
+    for part in _parts_after(order, after, descending=sort.startswith("-")):
+        if limit := min(size + 1, count) - len(found):
+            columns = [column.desc() if sort.startswith("-") else column for column in order]
+            found += connection.execute(rows.where(part).order_by(*columns).limit(limit))
+
+    next_page = None
+    if len(found) > size:
+        next_page = cursor([getattr(found[size - 1], column.name) for column in order])
+    shown, is_cut = min(count, MOST_COUNTED), count > MOST_COUNTED
+    return Page(wanted, found[:size], shown, next_page, filters, list(sorts), is_cut)
+
+
+def one_of(column: sa.ColumnElement[str], values: Sequence[str]) -> dict[str, Condition]:
+    """Return the options of a filter on one column's value."""
+    return {value: column == value for value in values}
+
+
+def distinct(connection: sa.Connection, column: sa.Column[str], *among: Condition) -> list[str]:
+    """Return a column's values in order, by hopping along its index from each to the next."""
+    lowest = sa.select(column).where(*among).order_by(column).limit(1)
+    first = lowest.where(column.is_not(None)).scalar_subquery()
+    hops = sa.select(first.label("value")).cte(recursive=True)
+    following = lowest.where(column > hops.c.value).correlate(hops).scalar_subquery()
+    hops = hops.union_all(sa.select(following).where(hops.c.value.is_not(None)))
+    return list(connection.scalars(sa.select(hops.c.value).where(hops.c.value.is_not(None))))
+
+
+def cursor(values: Sequence[object]) -> str:
+    """Return the `after` of the page that follows a row with these values in its order."""
+    return msgspec.json.encode(values).decode()
+
+
+def read_cursor(wanted: Wanted, sorts: Mapping[str, Order]) -> tuple[Any, ...]:
+    """Return the values that the wanted page follows, or none for a first page."""
+    after, order = wanted.get("after"), listing.sort_named(sorts, wanted.sort(sorts))
+    types: list[Any] = [_CURSOR_TYPES[column.type.python_type] for column in order]
+    if order[0].nullable:
+        types[0] = types[0] | None
+    try:
+        return msgspec.json.decode(after, type=tuple[*types]) if after else ()  # type: ignore[valid-type]
+    except msgspec.DecodeError as error:
+        raise listing.no_such_page() from error
+
+
+def _parts_after(order: Order, after: Sequence[Any], descending: bool) -> list[Condition]:
+    """Select the rows that follow. Nulls are a part of their own, as databases differ on them."""
+
+    def follows(columns: Order, values: Sequence[Any]) -> Condition:
+        row, last = sa.tuple_(*columns), tuple(values)
+        return row < last if descending else row > last
+
+    first = order[0]
+    if after and after[0] is None:
+        return [first.is_(None) & follows(order[1:], after[1:])]
+    rest = follows(order, after) if after else sa.true()
+    return [first.is_not(None) & rest, first.is_(None)] if first.nullable else [rest]
