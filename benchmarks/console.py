@@ -49,7 +49,13 @@ _OWNER_PAGES = (
 _ADMIN_PAGES = (
     *("/", "/families", "/families?search=29&sort=family", "/map", "/labels", "/quarantine"),
     *("/training", "/training?search=absent", "/models", "/models/1", "/owners", "/tokens"),
-    *("/audit", "/audit?search=absent", "/audit?action=join", "/audit?who=admin&action=upload"),
+    *(
+        "/audit",
+        "/audit?search=absent",
+        "/audit?action=join",
+        "/audit?search=x86&who=acme",
+        "/audit?who=admin&action=upload",
+    ),
 )
 
 

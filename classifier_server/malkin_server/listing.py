@@ -58,7 +58,7 @@ class Page(Generic[T]):
     """Some rows of a list, and what its controls offer.
 
     `count` rows match, or more if `is_count_cut`. `next` is the next page's `after`.
-    Each of `sorts` is in the direction that users mostly want. `note` says what was left out.
+    Each of `sorts` is in the direction that users mostly want.
     """
 
     wanted: Wanted
@@ -68,7 +68,6 @@ class Page(Generic[T]):
     filters: Mapping[str, Collection[str]]
     sorts: Collection[str]
     is_count_cut: bool = False
-    note: str = ""
 
     @property
     def is_narrowed(self) -> bool:

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from malkin_server.console import background
 from tests.console.visiting import HOSTILE_FAMILIES, HOSTILE_OWNER, token_of
 from tests.support.consortium import store_red, threaded_consortium
 
@@ -14,6 +15,12 @@ _FLAGS = (
     "--disable-component-update",
     "--disable-sync",
 )
+
+
+@pytest.fixture(autouse=True)
+def no_rest(monkeypatch):
+    """On a busy machine, small work counts as slow, and a page would stay stale for long."""
+    monkeypatch.setattr(background, "_REST", 0)
 
 
 @pytest.fixture(scope="package")

@@ -1,7 +1,10 @@
+import re
 import time
 
+import pytest
 import sqlalchemy as sa
 
+from malkin_core.wire.accounts import Scope
 from malkin_server.console.sessions import SESSION_COOKIE, SESSION_SECONDS
 from malkin_server.store import schema
 from tests.console.visiting import Visitor, routes, token_of
@@ -156,3 +159,14 @@ def test_bad_requests_get_a_page_that_names_the_cause(sqlite_consortium):
     ):
         assert (answer.status_code, cause in answer.text) == (status, True), answer.text
         assert answer.headers["content-type"].startswith("text/html")
+
+
+@pytest.mark.parametrize("scope", ["classify", "upload", "manage"])
+def test_every_page_in_the_navigation_opens_for_its_scope(sqlite_consortium, scope):
+    token = sqlite_consortium.join("acme").new_token("pipeline", scope=Scope(scope)).token
+    visitor = Visitor(sqlite_consortium)
+    visitor.post("/sign-in", token=token)
+    navigation = re.search(r'aria-label="Pages">(.*?)</nav>', visitor.page("/"), re.DOTALL)[1]
+    paths = re.findall(r'href="/console([^"]+)"', navigation)
+    assert ("/samples" in paths) == (scope != "classify")
+    assert [path for path in paths if not visitor.get(path).is_success] == []

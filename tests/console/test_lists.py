@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from malkin_core.wire.states import Tlp
 from malkin_server import listing
-from malkin_server.store import audit, browsing, lists
+from malkin_server.store import audit, lists
 from tests.console.test_pages import ID, store
 from tests.console.visiting import Visitor, next_page
 
@@ -116,8 +116,7 @@ def test_a_sample_that_is_shared_again_is_not_called_withdrawn(sqlite_consortium
     assert ("shared again" in text, ">Complete<" in text) == (True, False)
 
 
-def test_the_audit_log_is_filtered_and_searched_to_its_end(consortium, small_pages, monkeypatch):
-    monkeypatch.setattr(browsing, "SEARCHED_ENTRIES", 7)
+def test_the_audit_log_is_filtered_and_searched(consortium, small_pages):
     admin = Visitor(consortium, "admin")
     with consortium.database.write() as connection:
         for turn in range(20):
@@ -129,7 +128,8 @@ def test_the_audit_log_is_filtered_and_searched_to_its_end(consortium, small_pag
         ({"who": "owner 1"}, lambda e: e["actor"] == "owner 1"),
         ({"action": "act-2"}, lambda e: e["action"] == "act-2"),
         ({"search": '"é_3'}, lambda e: e["detail"].get("name") == '"é_3'),
-        ({"search": "ACT-"}, lambda e: e["action"].startswith("act-")),
+        ({"user": "admin"}, lambda e: e["user"] == "admin"),
+        ({"search": "_", "who": "owner 0"}, lambda e: e["actor"] == "owner 0"),
     ):
         expected = [str(entry["number"]) for entry in entries if is_wanted(entry)]
         assert expected

@@ -144,13 +144,25 @@ def test_an_owner_over_its_rate_limit_can_sign_out(sqlite_consortium):
     assert sqlite_consortium.admin.get("/admin/audit")[0]["action"] == "sign-out"
 
 
+def test_a_refused_sign_in_is_logged(sqlite_consortium):
+    Visitor(sqlite_consortium).post("/sign-in", token="mlk_wrong")
+    text = Visitor(sqlite_consortium, "admin").page("/audit", action="refuse-sign-in")
+    assert ("1 entry found" in words(text), "mlk_wrong" in text) == (True, False)
+
+
+def test_disagreement_says_how_many_labels_were_compared(served):
+    served.join("other").upload(served.listings([1, 2], range(20, 26)), family_from_dir=True)
+    served.retrain()
+    # Only one of its two families has another holder.
+    assert "other 12 6 0.0% Not suspect" in words(served.visitor.page("/labels"))
+
+
 def test_a_family_keeps_its_colour_and_a_stale_map_says_so(sqlite_consortium, monkeypatch):
     def colour_of_rare(text):
         return re.search(r'<g fill="([^"]+)">\s*<use[^>]+><title>Rare', text)[1]
 
     owner, admin = sqlite_consortium.join("acme"), Visitor(sqlite_consortium, "admin")
     store(sqlite_consortium, owner, ["Rare"] * 2 + ["Common"] * 4)
-    monkeypatch.setattr(background, "_REST", 0)
     before = admin.page("/map")
     monkeypatch.setattr(background, "_REST", 10**6)
     monkeypatch.setattr(background, "_SLOW_SECONDS", 0)

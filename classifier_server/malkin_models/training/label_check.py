@@ -78,6 +78,7 @@ def check_labels(rows: Dataset, points: Floats, groups: Integers) -> tuple[Mask,
                 samples=int(samples[owner]),
                 disagreement=float(differing[owner] / judged[owner]) if judged[owner] else None,
                 suspect=bool(named[owner]),
+                compared=int(judged[owner]),
             )
             for owner in np.flatnonzero(samples)
         },

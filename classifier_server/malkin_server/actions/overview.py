@@ -23,7 +23,7 @@ class OwnGain:
     own: OwnerGain | None
 
 
-@needs(Scope.CLASSIFY)
+@needs(Scope.UPLOAD)
 def own_gains(user: User) -> list[OwnGain]:
     """A report speaks of every owner, so return this owner's entry and no more."""
     return [

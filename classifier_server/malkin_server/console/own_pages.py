@@ -21,12 +21,13 @@ router = pages.new_router(signed_in)
 def first_page(request: Request, user: TheUser, background: TheBackground) -> Response:
     if user.is_admin:
         return admin_pages.first_page(request, user, background)
-    held = families.own_quarantines(user) if user.may(Scope.UPLOAD) else []
+    may_upload = user.may(Scope.UPLOAD)
+    held = families.own_quarantines(user) if may_upload else []
     return pages.render(
         request,
         "own_overview",
         account=accounts.get_account(user),
-        gains=overview.own_gains(user),
+        gains=overview.own_gains(user) if may_upload else None,
         held=sum(found.samples for found in held),
     )
 
@@ -73,8 +74,8 @@ def tokens(request: Request, user: TheUser, wanted: TheWanted) -> Response:
     page = listing.page_of(
         wanted,
         found,
-        texts=lambda one: [one.id, one.name],
-        filters={"origin": lambda one: one.origin},
+        texts=lambda one: [one.id, one.name, one.user, one.label],
+        filters={"origin": lambda one: one.origin, "scope": lambda one: one.scope},
         sorts={"account": lambda one: one.name.casefold(), "-made": lambda one: one.created_at},
     )
     return pages.render(request, "tokens", tokens=page, signed_in_with=signed_in_with)

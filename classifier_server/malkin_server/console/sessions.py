@@ -87,7 +87,6 @@ async def sign_in(
     await check_csrf(request, request.cookies.get(_VISIT_COOKIE))
     server: Server = request.app.state.server
     try:
-        server.access.admit(await server.access.authenticate(token.strip()))
         session_token = await run_in_threadpool(accounts.sign_in, server, token.strip())
     except AuthenticationError:
         return _sign_in_form(request, to, refused=True)

@@ -16,10 +16,15 @@ from malkin_server.listing import Page, Wanted
 from malkin_server.store import codecs, kinds, lists, sharing
 from malkin_server.store.database import iso_time, read_row
 from malkin_server.store.jobs import ACTIVE
-from malkin_server.store.schema import accounts, audit_log, jobs, samples, withdrawals
+from malkin_server.store.schema import (
+    AUDIT_HAS_TEXT,
+    accounts,
+    audit_log,
+    jobs,
+    samples,
+    withdrawals,
+)
 
-# No index finds text inside the audit log's details, so one page searches only so many entries.
-SEARCHED_ENTRIES = 100_000
 _ID_START = re.compile("[0-9a-f]{4,32}")  # Fewer digits match too many to be of use.
 _MOST_NAMES = 10_000  # Both databases limit the parameters of a statement.
 
@@ -151,43 +156,28 @@ def ended_jobs(connection: sa.Connection, wanted: Wanted) -> Page[EndedJob]:
 
 
 def audit_entries(connection: sa.Connection, wanted: Wanted) -> Page[AuditEntry]:
-    """Search the actors, actions and details of the next `SEARCHED_ENTRIES` entries."""
-    number, sorts = audit_log.c.number, {"-when": [audit_log.c.number]}
-    filters = {
-        name: lists.one_of(column, lists.distinct(connection, column))
-        for name, column in (("who", audit_log.c.actor), ("action", audit_log.c.action))
-    }
-    newest = connection.scalar(sa.select(sa.func.max(number))) or 0
-    search, beyond = None, None
-    if wanted.search:
-        typed, after = wanted.get("search").strip(), lists.read_cursor(wanted, sorts)
-        # Details are stored as JSON, with its escapes.
-        search = sa.or_(
-            audit_log.c.actor.icontains(typed, autoescape=True),
-            audit_log.c.action.icontains(typed, autoescape=True),
-            audit_log.c.detail.cast(sa.Text).icontains(json.dumps(typed)[1:-1], autoescape=True),
-        )
-        if newest > SEARCHED_ENTRIES:
-            first, last, beyond = _window(wanted.sort(sorts), after, newest)
-            search &= number.between(first, last)
+    """Search the details. Those of uploads, which fill most of a log, have no text."""
+    text = wanted.get("search").strip()
+    columns = {"who": audit_log.c.actor, "user": audit_log.c.user, "action": audit_log.c.action}
     page = lists.page_of(
-        connection, wanted, audit_log.select(), search=search, filters=filters, sorts=sorts
+        connection,
+        wanted,
+        audit_log.select(),
+        search=_details_mention(text) if text else None,
+        filters={
+            # A search must use the index without uploads. Adding "" hides the others.
+            name: lists.one_of(column + "" if text else column, lists.distinct(connection, column))
+            for name, column in columns.items()
+        },
+        sorts={"-when": [audit_log.c.number]},
     )
-    if wanted.search and newest > SEARCHED_ENTRIES:
-        note = f"This searched entries {first:,} to {last:,}, of {newest:,}."
-        page = replace(page, note=note, next=page.next or beyond)
     return page.with_rows(read_row(row, AuditEntry) for row in page.rows)
 
 
-def _window(sort: str, after: tuple[int, ...], newest: int) -> tuple[int, int, str | None]:
-    """Return the first and last entry to search, and the `after` of the entries beyond them."""
-    if sort.startswith("-"):
-        last = min(after[0] - 1, newest) if after else newest
-        first = max(1, last - SEARCHED_ENTRIES + 1)
-        return first, last, lists.cursor([first]) if first > 1 else None
-    first = min(after[0] + 1, newest) if after else 1
-    last = min(newest, first + SEARCHED_ENTRIES - 1)
-    return first, last, lists.cursor([last]) if last < newest else None
+def _details_mention(text: str) -> lists.Condition:
+    as_stored = json.dumps(text)[1:-1]
+    found = audit_log.c.detail.cast(sa.Text).icontains(as_stored, autoescape=True)
+    return sa.and_(found, sa.text(AUDIT_HAS_TEXT))
 
 
 def _id_starts(column: sa.Column[str], text: str) -> lists.Condition:

@@ -45,7 +45,7 @@ def page_of(
             rows = rows.where(options.get(chosen, sa.false()))
     sort = wanted.sort(sorts)
     order, size = listing.sort_named(sorts, sort), listing.PAGE_SIZE
-    after = read_cursor(wanted, sorts)
+    after = _read_cursor(wanted.get("after"), order)
 
     some = rows.with_only_columns(order[-1]).limit(MOST_COUNTED + 1).subquery()
     count = connection.execute(sa.select(sa.func.count()).select_from(some)).scalar_one()
@@ -57,7 +57,8 @@ def page_of(
 
     next_page = None
     if len(found) > size:
-        next_page = cursor([getattr(found[size - 1], column.name) for column in order])
+        last = found[size - 1]
+        next_page = msgspec.json.encode([getattr(last, column.name) for column in order]).decode()
     shown, is_cut = min(count, MOST_COUNTED), count > MOST_COUNTED
     return Page(wanted, found[:size], shown, next_page, filters, list(sorts), is_cut)
 
@@ -77,14 +78,7 @@ def distinct(connection: sa.Connection, column: sa.Column[str], *among: Conditio
     return list(connection.scalars(sa.select(hops.c.value).where(hops.c.value.is_not(None))))
 
 
-def cursor(values: Sequence[object]) -> str:
-    """Return the `after` of the page that follows a row with these values in its order."""
-    return msgspec.json.encode(values).decode()
-
-
-def read_cursor(wanted: Wanted, sorts: Mapping[str, Order]) -> tuple[Any, ...]:
-    """Return the values that the wanted page follows, or none for a first page."""
-    after, order = wanted.get("after"), listing.sort_named(sorts, wanted.sort(sorts))
+def _read_cursor(after: str, order: Order) -> Sequence[Any]:
     types: list[Any] = [_CURSOR_TYPES[column.type.python_type] for column in order]
     if order[0].nullable:
         types[0] = types[0] | None

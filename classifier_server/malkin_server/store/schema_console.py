@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from malkin_server.store.schema import audit_log, jobs, samples, withdrawals
+from malkin_server.store.schema import jobs, samples, withdrawals
 
 # `cause` is what made the server ask. `outcomes` is `report` without the models' figures, which
 # grow with the number of families.
@@ -21,5 +21,3 @@ sa.Index(
     *withdrawals.c["account_id", "withdrawn_at", "id", "kind", "completed_at", "sample"],
 )
 sa.Index("ix_jobs_by_time", *jobs.c["created_at", "id", "state", "task", "requested_by", "cause"])
-sa.Index("ix_audit_log_by_actor", *audit_log.c["actor", "number", "action"])
-sa.Index("ix_audit_log_by_action", *audit_log.c["action", "number", "actor"])

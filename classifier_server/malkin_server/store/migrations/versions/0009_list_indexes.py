@@ -11,8 +11,6 @@ _INDEXES = (
     ("samples", "label", "account_id family_key created_at id kind tlp"),
     ("withdrawals", "time", "account_id withdrawn_at id kind completed_at sample"),
     ("jobs", "time", "created_at id state task requested_by cause"),
-    ("audit_log", "actor", "actor number action"),
-    ("audit_log", "action", "action number actor"),
 )
 
 
