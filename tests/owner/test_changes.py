@@ -1,67 +1,178 @@
 """`owner changes`, against a real server."""
 
+import os
+import subprocess
+
 import pytest
 
+from malkin_core.errors import InputError
+from malkin_owner import Client
+from tests.owner.machines import new_codec, set_codec, snapshot
+from tests.support import hunting
 from tests.support.consortium import family_name, json_lines
+from tests.support.hunting import NEW, OLD, Hunt
 
-NEW = family_name(4)
+NAMED, UNNAMED = {("unknown", NEW): 3}, {(NEW, "unknown"): 3}
 
 
-class Story:
-    """A hunter holds unknown samples of a family that the teacher is about to teach."""
-
-    def __init__(self, consortium):
-        self.consortium = consortium
-        self.teacher, self.hunter = consortium.join("teacher"), consortium.join("hunter")
-        self.teacher.upload(consortium.listings([0, 2]), family_from_dir=True)
-        consortium.retrain()
-        self.files = consortium.listings([4], range(3))
-        results = self.hunter.upload(self.files + consortium.listings([0], [0]))
-        assert [r.verdict.family for r in results] == [None, None, None, family_name(0)]
-        self.ids = sorted(result.id for result in results[:3])
-
-    def teach(self, **options):
-        self.teacher.upload(self.consortium.listings([4]), family_from_dir=True, **options)
-        self.consortium.retrain()
-
-    def news(self, *cursor, **options):
-        return self.hunter.changes(*cursor, **options).counts
+trained_twice, taught = hunting.trained_twice, hunting.taught
 
 
 @pytest.fixture
-def story(sqlite_consortium):
-    return Story(sqlite_consortium)
+def hunt(sqlite_consortium):
+    return Hunt(sqlite_consortium)
 
 
-@pytest.fixture
-def story_on_both(consortium):
-    return Story(consortium)
+def test_a_newly_taught_family_is_reported_once_right_after_the_retraining(consortium):
+    hunt = Hunt(consortium)
+    assert hunt.news() == {}
+    hunt.teach()
+
+    found = hunt.hunter.changes()
+
+    assert sorted(change.id for change in found) == hunt.ids
+    assert sorted(change.paths[0] for change in found) == list(map(str, hunt.files))
+    assert (found.counts, found.waiting) == (NAMED, 0)
+    assert hunt.news() == {}
 
 
-def test_a_newly_taught_family_is_reported_once_right_after_the_retraining(story_on_both):
-    story = story_on_both
-    assert story.news() == {}
-    story.teach()
+def test_the_command_prints_a_summary_and_verdict_lines_with_previous(taught):
+    run = taught.consortium.owner_command
 
-    found = story.hunter.changes()
+    lines = json_lines(run(taught.hunter, "changes", "--json", "--peek"))
+    printed = run(taught.hunter, "changes").stdout
 
-    assert sorted(change.id for change in found) == story.ids
-    assert sorted(change.paths[0] for change in found) == list(map(str, story.files))
-    assert (found.counts, found.waiting) == ({("unknown", NEW): 3}, 0)
-    assert story.news() == {}
-
-
-def test_the_command_prints_a_summary_and_verdict_lines_with_previous(story):
-    story.teach()
-    run = story.consortium.owner_command
-
-    lines = json_lines(run(story.hunter, "changes", "--json", "--peek"))
-    printed = run(story.hunter, "changes").stdout
-
-    classified = {r.path: r.to_json() for r in story.hunter.classify_many(story.files)}
+    classified = {r.path: r.to_json() for r in taught.hunter.classify_many(taught.files)}
     assert [line["previous"] for line in lines] == [None] * 3
     for line in lines:
         assert line.items() >= classified[line["path"]].items()
-    assert f"{story.files[0]}: unknown -> {NEW}\n" in printed
+    assert f"{taught.files[0]}: unknown -> {NEW}\n" in printed
     assert printed.endswith(f"3 that were unknown are now {NEW}.\n")
-    assert story.news() == {}
+    assert taught.news() == {}
+
+
+def test_each_cursor_and_each_machine_gets_the_news_for_itself(taught, tmp_path):
+    assert taught.news("watch") == NAMED
+    taught.hunter.home.at(tmp_path / "colleague").save(taught.hunter.credentials)
+
+    with Client(tmp_path / "colleague") as colleague:
+        assert colleague.changes().counts == NAMED
+    assert taught.news() == NAMED
+    with pytest.raises(InputError, match="printable"):
+        taught.news("")
+
+
+def test_a_call_that_is_cut_short_loses_nothing(taught):
+    reading, closed = os.pipe()
+    os.close(reading)
+    told = []
+
+    def fail_at_the_last(change):
+        told.append(change)
+        if len(told) == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        taught.hunter.changes(on_change=fail_at_the_last)
+    streams = {"capture_output": False, "stdout": closed, "stderr": subprocess.DEVNULL}
+    assert taught.consortium.owner_command(taught.hunter, "changes", **streams).returncode
+    os.close(closed)
+
+    assert taught.news() == NAMED
+
+
+def test_a_rollback_is_news_unless_it_undoes_a_change_that_was_never_reported(taught):
+    assert taught.news("eager") == NAMED
+
+    taught.serve(taught.first_model)
+
+    assert taught.news("lazy") == {}
+    assert [change.previous for change in taught.hunter.changes("eager")] == [NEW] * 3
+    taught.serve(taught.second_model)
+    assert taught.news("eager") == taught.news("lazy") == NAMED
+
+
+def test_a_renamed_or_merged_family_is_no_news(hunt):
+    hunt.teach()
+    assert hunt.news() == NAMED
+
+    hunt.change_family("rename", NEW, "Emotet")
+    hunt.change_family("merge", OLD, family_name(2))
+
+    assert hunt.news() == {}
+    assert hunt.news("late") == {("unknown", "Emotet"): 3}
+    hunt.serve(hunt.first_model)
+    assert hunt.news() == {(NEW, "unknown"): 3}, "no model gives the new name now"
+
+
+def test_a_first_verdict_is_news_if_it_is_not_the_owners_label(sqlite_consortium):
+    owner = sqlite_consortium.join("owner")
+    owner.upload(files := sqlite_consortium.listings([0, 2]), family_from_dir=True)
+    other = sqlite_consortium.join("other")
+    other.upload(files[0])
+    assert other.changes().counts == {}
+
+    sqlite_consortium.retrain()
+
+    assert owner.changes().counts == {}
+    [change] = other.changes()
+    assert (change.previous, change.is_first, change.verdict.family) == (None, True, OLD)
+
+
+def test_a_change_waits_while_the_codec_leaves_the_sample_unreadable(hunt):
+    hunt.teach()
+    assert hunt.news("eager") == NAMED
+    set_codec(hunt.consortium, new_codec(hunt.consortium))
+    hunt.teacher.agree()
+    hunt.teacher.sync()
+    hunt.consortium.retrain(switch_codec=True, force=True)
+
+    assert hunt.news("eager") == hunt.news("lazy") == {}
+    assert {sample.verdict for sample in hunt.hunter.samples()} == {None}
+    hunt.hunter.agree()
+    hunt.hunter.sync()
+    assert (hunt.news("eager"), hunt.news("lazy")) == ({}, NAMED)
+
+
+def test_what_a_restored_backup_undoes_is_reported_and_so_is_what_follows(hunt):
+    restore = snapshot(hunt.consortium)
+    hunt.teach()
+    assert hunt.news() == NAMED
+
+    restore()
+
+    assert hunt.news() == UNNAMED
+    hunt.teach()
+    assert hunt.news() == NAMED
+
+
+def test_a_withdrawn_sample_is_not_reported_and_its_verdicts_are_erased_here(taught):
+    taught.news("eager")
+
+    taught.hunter.withdraw(taught.ids[0])
+
+    assert sorted(change.id for change in taught.hunter.changes()) == taught.ids[1:]
+    assert taught.ids[0].encode() not in (taught.hunter.home.path / "changes.db").read_bytes()
+
+
+def test_red_samples_follow_the_portable_model(hunt):
+    keeper, run = hunt.consortium.join("keeper"), hunt.consortium.owner_command
+    files = hunt.consortium.listings([0, 4], range(4))
+    before = json_lines(run(keeper, "upload", *files, "--tlp", "red", "--json"))
+    assert keeper.changes().counts == {}
+    hunt.teach()
+
+    assert keeper.changes(local=True).counts == {}, "the new model is not here yet"
+    found = keeper.changes()
+
+    now = {r.path: r.verdict.family for r in keeper.classify_many(files, local=True)}
+    expected = {
+        (line["path"], line["family"], now[line["path"]])
+        for line in before
+        if line["family"] != now[line["path"]]
+    }
+    assert expected
+    assert {(c.paths[0], c.previous, c.verdict.family) for c in found if c.local} == expected
+    assert keeper.changes().counts == {}
+    listed = {sample.paths[0] for sample in keeper.list_samples(verdict=NEW, tlp="red")}
+    assert listed == {path for path, family in now.items() if family == NEW}

@@ -87,8 +87,7 @@ def _served(user: User) -> dict[Kind, Served]:
 
 
 def _catch_up(user: User, served: dict[Kind, Served]) -> wire.Progress:
-    judged, waiting = sweeping.catch_up(user.server.database, served, user.id)
-    user.charge(judged)
+    waiting = sweeping.catch_up(user.server.database, served, user.id)
     samples = user.fetch(verdicts.count_samples, user.id)
     return wire.Progress(min(waiting, samples), samples)
 
@@ -128,7 +127,7 @@ def _judge(user: User, kind: Kind, served: Served | None, numbers: list[int]) ->
     judged = [(row, names.get(row.number)) for row in rows]
     if any(name != verdicts.current_name(row) for row, name in judged):
         with user.write() as connection:
-            if served and not sweeping.is_served(served, kinds.states(connection)[kind]):
+            if served and not served.is_served_in(kinds.states(connection)[kind]):
                 raise UnavailableError("the model has just changed; try again")
             verdicts.record(connection, user.id, judged, served.shown_name if served else str)
     return found

@@ -2,19 +2,26 @@
 
 import time
 from dataclasses import replace
+from typing import Annotated
 
 from msgspec import UNSET
+from pydantic import Field
 
 from malkin_core.codecs.tensor import Tensor
 from malkin_core.errors import ConflictError
 from malkin_core.kinds import FIRST_KINDS, Kind
+from malkin_core.labels.names import name_key
 from malkin_core.wire import samples as wire
 from malkin_core.wire.accounts import Scope
-from malkin_core.wire.changes import name_of
-from malkin_core.wire.states import SampleState
+from malkin_core.wire.changes import UNKNOWN, name_of
+from malkin_core.wire.filters import SampleFilter
+from malkin_core.wire.states import SampleState, Tlp
+from malkin_server.actions import changes
 from malkin_server.actions.context import AfterId, AllKinds, PageSize, SampleId, User, each, needs
-from malkin_server.runtime.inference import judge
-from malkin_server.store import identities, samples, uploads, verdicts, withdrawals
+from malkin_server.runtime.inference import Served, judge
+from malkin_server.store import identities, sample_lists, samples, uploads, verdicts, withdrawals
+
+Day = Annotated[str | None, Field(description="A date or time of upload, in ISO 8601, included")]
 
 
 @needs(Scope.UPLOAD)
@@ -70,11 +77,38 @@ def _store(user: User, batch: wire.SampleBatch, tensors: list[Tensor]) -> wire.R
 
 @needs(Scope.UPLOAD)
 def list_samples(
-    user: User, limit: PageSize = 100, after: AfterId = None, all_kinds: AllKinds = False
+    user: User,
+    limit: PageSize = 100,
+    after: AfterId = None,
+    all_kinds: AllKinds = False,
+    *,
+    family: Annotated[str | None, Field(description="The label, or `unknown` for none")] = None,
+    verdict: Annotated[str | None, Field(description="A family, or `unknown`")] = None,
+    tlp: Tlp | None = None,
+    since: Day = None,
+    until: Day = None,
 ) -> list[wire.StoredSample]:
     """One page, in the order of ids. A short page is the last."""
-    found = user.fetch(samples.page, user.caller, limit, after, of_kinds=_listed(all_kinds))
+    chosen = SampleFilter(family, verdict, tlp, since, until)
+    if after is None:
+        changes.progress(user)
+    wanted = _wanted(chosen, dict(user.server.inference.served))
+    found = user.fetch(sample_lists.page, user.id, limit, after, _listed(all_kinds), wanted)
     return [_renamed(user, one) for one in found]
+
+
+def _wanted(chosen: SampleFilter, served: dict[Kind, Served]) -> sample_lists.Wanted:
+    """Turn the names that an owner gave into those that are stored."""
+    labels: dict[Kind, set[str]] | None = None
+    names = None
+    if chosen.family == UNKNOWN:
+        labels = {}
+    elif label := chosen.family:
+        labels = {kind: {name_key(label)} for kind in Kind}
+        labels |= {kind: one.keys_shown_as(label) for kind, one in served.items()}
+    if name := chosen.verdict:
+        names = {kind: one.shown_name(name) for kind, one in served.items()}
+    return sample_lists.Wanted(labels, names, chosen.tlp, chosen.period)
 
 
 def _listed(all_kinds: bool) -> tuple[Kind, ...]:
@@ -83,23 +117,28 @@ def _listed(all_kinds: bool) -> tuple[Kind, ...]:
 
 @needs(Scope.UPLOAD)
 def get_sample(user: User, id: SampleId) -> wire.StoredSample:
-    if not (found := user.fetch(samples.page, user.caller, 1, ids=[id])):
+    changes.progress(user)
+    wanted = sample_lists.Wanted(id=id)
+    if not (found := user.fetch(sample_lists.page, user.id, 1, None, tuple(Kind), wanted)):
         raise samples.no_such_sample(id)
     return _renamed(user, found[0])
 
 
 def _renamed(user: User, sample: wire.StoredSample) -> wire.StoredSample:
-    """Give the sample's family the name that verdicts use for it."""
-    return replace(sample, family=user.server.inference.shown_name(sample.kind, sample.family))
+    """Give the sample's label and verdict the names that verdicts use today."""
+    if not (served := user.server.inference.served.get(sample.kind)):
+        return replace(sample, verdict=None)
+    family, verdict = (name and served.shown_name(name) for name in (sample.family, sample.verdict))
+    return replace(sample, family=family, verdict=verdict)
 
 
 @needs(Scope.UPLOAD)
 def relabel(user: User, request: wire.Relabelling) -> None:
     """Change family or TLP. Turning a sample red takes it out of the models."""
     asked = {"family": request.family, "tlp": request.tlp or UNSET}
-    changes = {name: value for name, value in asked.items() if value is not UNSET}
+    given = {name: value for name, value in asked.items() if value is not UNSET}
     with user.write() as connection:
-        samples.relabel(connection, user.caller, request.ids, changes)
+        samples.relabel(connection, user.caller, request.ids, given)
 
 
 @needs(Scope.UPLOAD)

@@ -7,14 +7,14 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from malkin_core.codecs.tensor import Tensor
-from malkin_core.kinds import FIRST_KINDS
+from malkin_core.kinds import FIRST_KINDS, Kind
 from malkin_core.wire import verdicts as wire
 from malkin_core.wire.accounts import Scope
 from malkin_models.serving.grouping import MAX_UNKNOWN
 from malkin_server.actions.context import AfterId, AllKinds, PageSize, User, admin_only, each, needs
 from malkin_server.analysis import emerging
 from malkin_server.runtime.inference import judge
-from malkin_server.store import samples, stored_tensors
+from malkin_server.store import sample_lists, stored_tensors
 
 # A search may read the whole index, so it costs this many tensors of the caller's rate limit.
 _SEARCH_COST = 100
@@ -62,7 +62,10 @@ def stored_verdicts(
     """What the served models say now of the caller's samples: one page, in the order of ids."""
     user.server.inference.refresh()
     with user.read() as connection:
-        ids = [sample.id for sample in samples.page(connection, user.caller, limit, after)]
+        every = sample_lists.Wanted()
+        ids = [
+            s.id for s in sample_lists.page(connection, user.id, limit, after, list(Kind), every)
+        ]
         verdicts: dict[str, wire.Verdict | None] = dict.fromkeys(ids)
         for served in list(user.server.inference.served.values()):
             if tensors := stored_tensors.by_id(connection, user.id, ids, served.model):

@@ -13,14 +13,15 @@ from malkin_core.kinds import Kind
 from malkin_core.wire.changes import UNKNOWN
 from malkin_models.serving.verdicts import is_family
 from malkin_server.runtime.inference import Inference, Served
-from malkin_server.store import Connection, kinds, stored_tensors, sweeps, verdicts
+from malkin_server.store import kinds, stored_tensors, sweeps, verdicts
 from malkin_server.store.database import Database
 from malkin_server.store.sweeps import Holding
 
 BATCH = 500
 # A request finishes a sweep of up to this many samples. It leaves longer ones to the workers.
 MOST_AT_ONCE = 5000
-_SHIFT_SECONDS = 1.0
+# A worker pauses between shifts, to leave time for its jobs and for uploads.
+_SHIFT_SECONDS, PAUSE_SECONDS = 1.0, 0.5
 
 
 class Sweeper:
@@ -47,40 +48,31 @@ class Sweeper:
         return bool(self._queue)
 
 
-def catch_up(database: Database, served: Mapping[Kind, Served], account_id: int) -> tuple[int, int]:
-    """Do a request's part of an account's sweeps. Return how many it judged, and how many wait."""
-    judged = 0
+def catch_up(database: Database, served: Mapping[Kind, Served], account_id: int) -> int:
+    """Do a request's part of an account's sweeps. Return how many samples are still waiting."""
     with database.read() as connection:
         due = sweeps.due(connection, served, account_id)
     for holding in due:
-        # A second sweep takes what was uploaded while the first was unfinished.
-        for _ in range(2):
-            while waiting := step(database, served[holding.kind], holding):
-                judged += BATCH
-                if waiting > MOST_AT_ONCE:
-                    break
-            if waiting:
-                break
+        # The second sweep takes what was uploaded while the first was unfinished.
+        if _finish_if_short(database, served[holding.kind], holding):
+            _finish_if_short(database, served[holding.kind], holding)
     with database.read() as connection:
-        return judged, count_waiting(connection, served, account_id)
+        return sum(sweeps.count_waiting(connection, holding) for holding in due)
 
 
-def count_waiting(connection: Connection, served: Mapping[Kind, Served], account_id: int) -> int:
-    """Count the samples whose stored verdicts may be an earlier model's."""
-    states = kinds.states(connection)
-    return sum(
-        sweeps.plan(
-            connection, holding, states[holding.kind], sweeps.load(connection, holding)
-        ).waiting
-        for holding in sweeps.due(connection, served, account_id)
-    )
+def _finish_if_short(database: Database, served: Served, holding: Holding) -> bool:
+    """Judge at least a batch, so that even a server without a worker gets there."""
+    while waiting := step(database, served, holding):
+        if waiting > MOST_AT_ONCE:
+            return False
+    return True
 
 
 def step(database: Database, served: Served, holding: Holding) -> int:
     """Judge the next batch. Return how many samples this model has still to judge."""
     with database.read() as connection:
         state, old = kinds.states(connection)[holding.kind], sweeps.load(connection, holding)
-        if not is_served(served, state):
+        if not served.is_served_in(state):
             return 0
         sweep = sweeps.plan(connection, holding, state, old)
         if not sweep.waiting:
@@ -89,17 +81,12 @@ def step(database: Database, served: Served, holding: Holding) -> int:
     judged = list(zip(rows, _names(served, rows), strict=True))
     sweep = sweep.after(rows, is_span_done=len(rows) < BATCH)
     with database.write() as connection:
-        if not is_served(served, kinds.states(connection)[holding.kind]):
+        if not served.is_served_in(kinds.states(connection)[holding.kind]):
             return 0
         if sweeps.load(connection, holding) == old:
             verdicts.record(connection, holding.account_id, judged, served.shown_name)
             sweeps.save(connection, holding, sweep)
-    return max(1, sweep.waiting) if sweep.spans else 0
-
-
-def is_served(served: Served, state: kinds.KindState) -> bool:
-    loaded = served.version, served.registry_revision
-    return loaded == (state.model_version, state.registry_revision)
+    return sweep.waiting
 
 
 def _names(served: Served, rows: Sequence[Any]) -> list[str | None]:

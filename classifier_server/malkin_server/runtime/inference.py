@@ -44,17 +44,29 @@ class Served:
     def verdicts(self, tensors: Sequence[Tensor]) -> list[Verdict]:
         return give_verdicts(self.model, self.names, self.version, tensors)
 
+    def is_served_in(self, state: kinds.KindState) -> bool:
+        """Whether the database still asks for this model, under these names."""
+        loaded = self.version, self.registry_revision
+        return loaded == (state.model_version, state.registry_revision)
+
     def shown_name(self, label: str) -> str:
         """Return a label as an owner may see it.
 
         The registry's name may come from a hidden sample, so it is used only if verdicts show it.
         """
-        name = self.registry.get(name_key(label), label)
-        return name if name in self._shown else label
+        return self._shown.get(name_key(label), label)
+
+    def keys_shown_as(self, label: str) -> set[str]:
+        """Return the keys of all labels that an owner sees under the same name as this one."""
+        name = self.shown_name(label)
+        return {name_key(label)} | {key for key, shown in self._shown.items() if shown == name}
 
     @cached_property
-    def _shown(self) -> frozenset[str]:
-        return frozenset(self.names)
+    def _shown(self) -> dict[str, str]:
+        # A family whose samples have all gone has left the registry, but not yet the model.
+        own = {name_key(name): name for name in self.names}
+        names = set(self.names)
+        return own | {key: name for key, name in self.registry.items() if name in names}
 
 
 class Inference:

@@ -7,13 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from malkin_core.errors import NotFoundError
-from malkin_core.kinds import Kind
 from malkin_core.labels.names import name_key
-from malkin_core.wire.samples import StoredSample
 from malkin_core.wire.states import SampleState, Tlp
 from malkin_server.store import (
     audit,
-    codecs,
     families,
     kinds,
     portable,
@@ -22,7 +19,6 @@ from malkin_server.store import (
     withdrawals,
 )
 from malkin_server.store.accounts import Caller
-from malkin_server.store.database import iso_time
 from malkin_server.store.schema import accounts, samples, tombstones
 
 
@@ -49,24 +45,6 @@ def named_by(
 def state_of(row: sa.Row[Any]) -> SampleState:
     times = row.family_at, row.tlp_at, row.tlp_named_at, row.asked_at
     return SampleState(row.id, row.file_id, row.family, Tlp(row.tlp), *times)
-
-
-def page(
-    connection: sa.Connection,
-    caller: Caller,
-    limit: int,
-    after: str | None = None,
-    ids: Collection[str] | None = None,
-    of_kinds: Collection[Kind] = tuple(Kind),
-) -> list[StoredSample]:
-    """Return samples in the order of their ids, each with its label as the owner wrote it."""
-    query = sa.select(samples, codecs.is_synced().label("synced"))
-    query = query.where(belongs_to(caller, ids), samples.c.kind.in_(of_kinds))
-    query = query.where(samples.c.id > (after or ""))
-    return [
-        StoredSample(r.id, Kind(r.kind), r.family, Tlp(r.tlp), r.synced, iso_time(r.created_at))
-        for r in connection.execute(query.order_by(samples.c.id).limit(limit))
-    ]
 
 
 def relabel(

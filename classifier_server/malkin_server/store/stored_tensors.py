@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from malkin_core.codecs.tensor import Tensor, decode_blobs, dequantise
 from malkin_core.kinds import Kind
 from malkin_models.serving.model import Model
-from malkin_server.store import codecs, kinds, schema, sharing
+from malkin_server.store import codecs, kinds, schema, sharing, sweeps
 from malkin_server.store.schema import accounts, samples, tensors, withdrawals
 
 UNLABELLED_BATCH = 250
@@ -136,6 +136,10 @@ def families_and_owners(
 
 
 def _is_unlabelled(account_id: int | None) -> sa.ColumnElement[bool]:
-    """Among one account's samples or, given none, among all that may train."""
+    """Among one account's samples or, given none, among all that may train.
+
+    Those that the served model is known to name are left out.
+    """
     among = sharing.may_train() if account_id is None else samples.c.account_id == account_id
-    return kinds.is_known(samples.c.kind) & samples.c.family_key.is_(None) & among
+    is_candidate = samples.c.family_key.is_(None) & among & ~sweeps.is_named()
+    return kinds.is_known(samples.c.kind) & is_candidate

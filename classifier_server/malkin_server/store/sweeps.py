@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from malkin_core.kinds import Kind
+from malkin_core.wire.changes import UNKNOWN
 from malkin_server.store import kinds, verdicts
 from malkin_server.store.schema import accounts, samples
 from malkin_server.store.schema import kinds as kind_rows
 from malkin_server.store.schema_changes import sweeps
+from malkin_server.store.schema_changes import verdicts as verdict_rows
 
 # A sample's revision and number.
 Place = tuple[int, int]
@@ -41,6 +43,10 @@ class Sweep:
     revision: int
     spans: list[tuple[Place, Place]]
     waiting: int
+
+    def is_for(self, state: kinds.KindState) -> bool:
+        model = self.model_version, self.registry_revision
+        return model == (state.model_version, state.registry_revision)
 
     def after(self, judged: Sequence[Any], is_span_done: bool) -> "Sweep":
         """Return the sweep once these rows, from the start of its first span, are judged."""
@@ -74,6 +80,24 @@ def due(
     return [Holding(id_, Kind(kind)) for id_, kind in connection.execute(query)]
 
 
+def is_named() -> sa.ColumnElement[bool]:
+    """Whether the served model is known to give a row of `samples` a family's name."""
+    is_judged = sa.exists().where(
+        sweeps.c.account_id == samples.c.account_id,
+        sweeps.c.kind == samples.c.kind,
+        kind_rows.c.kind == samples.c.kind,
+        sweeps.c.model_version == kind_rows.c.model_version,
+        sweeps.c.waiting == 0,
+        sweeps.c.revision >= samples.c.revision,
+    )
+    has_name = sa.exists().where(
+        verdict_rows.c.sample == samples.c.number,
+        verdict_rows.c.is_current,
+        verdict_rows.c.name != UNKNOWN,
+    )
+    return has_name.correlate(samples) & is_judged.correlate(samples)
+
+
 def load(connection: sa.Connection, holding: Holding) -> Sweep | None:
     row = connection.execute(sweeps.select().where(_row_of(holding))).one_or_none()
     if row is None:
@@ -92,10 +116,10 @@ def plan(
 ) -> Sweep:
     """Return what the kind's served model has to judge, given how far the last sweep got."""
     assert state.model_version is not None
-    model, end = (state.model_version, state.registry_revision), (state.revision, _HIGHEST_NUMBER)
+    end = state.revision, _HIGHEST_NUMBER
     if old is None:
         spans = [(_START, end)]
-    elif (old.model_version, old.registry_revision) != model:
+    elif not old.is_for(state):
         # Go on from here and round again, so that every sample has its turn however often the
         # model changes.
         here = old.spans[0][0] if old.spans else (old.revision, _HIGHEST_NUMBER)
@@ -106,7 +130,17 @@ def plan(
         spans = [((old.revision, _HIGHEST_NUMBER), end)]
     whole = min(start for start, _ in spans), end
     waiting = connection.scalar(sa.select(sa.func.count()).where(_within(holding, *whole))) or 0
-    return Sweep(*model, state.revision, spans, waiting)
+    return Sweep(state.model_version, state.registry_revision, state.revision, spans, waiting)
+
+
+def count_waiting(connection: sa.Connection, holding: Holding) -> int:
+    """Count the samples that wait, except new ones, which were judged at their upload."""
+    state, old = kinds.states(connection)[holding.kind], load(connection, holding)
+    if state.model_version is None:
+        return 0
+    return (
+        old.waiting if old and old.is_for(state) else plan(connection, holding, state, old).waiting
+    )
 
 
 def next_rows(

@@ -30,29 +30,55 @@ app = typer.Typer()
 _TARGETS = typer.Argument(metavar="PATH|ID...", help="Ids, or where samples were uploaded from.")
 
 
-@app.command("list", epilog=example("owner list", "owner list --withdrawn"))
+@app.command(
+    "list",
+    epilog=example(
+        "owner list", "owner list --verdict Emotet --since 2026-03-01", "owner list --withdrawn"
+    ),
+)
 def list_samples(
+    family: Annotated[
+        str | None, typer.Option(help="Only those with this label, or `unknown` for none.")
+    ] = None,
+    verdict: Annotated[
+        str | None, typer.Option(help="Only those that the model calls this, or `unknown`.")
+    ] = None,
+    tlp: Annotated[
+        Tlp | None, typer.Option(case_sensitive=False, help="Only those with this TLP.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Only those uploaded then or later (UTC).")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Only those uploaded then or earlier (UTC).")
+    ] = None,
     withdrawn: Annotated[
         bool, typer.Option("--withdrawn", help="Show withdrawals, and whether each is complete.")
     ] = False,
     local: LedgerOption = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show your samples: those on the server, and the red ones here."""
+    """Show your samples and their verdicts: those on the server, and the red ones here."""
+    is_filtered = any(one is not None for one in (family, verdict, tlp, since, until))
+    if withdrawn and is_filtered:
+        raise typer.BadParameter("--withdrawn takes no filter")
     with Client(local=local or None) as client:
         if withdrawn:
             records = [
                 fields_of(w) | {"complete": bool(w.completed_at)} for w in client.withdrawals()
             ]
-            columns = "id", "kind", "withdrawn_at", "complete"
-            show_records(records, as_json, "You have withdrawn nothing.", *columns)
+            shown = "id", "kind", "withdrawn_at", "complete"
+            show_records(records, as_json, "You have withdrawn nothing.", *shown)
             return
-        samples = client.samples()
+        samples = client.list_samples(
+            family=family, verdict=verdict, tlp=tlp, since=since, until=until
+        )
         if client.home.has_joined and not local:
             note_quarantine(client)
     records = [fields_of(sample) | {"path": next(iter(sample.paths), None)} for sample in samples]
     empty = "You have stored nothing yet: try `owner upload FILE --family NAME`."
-    show_records(records, as_json, empty, "id", "kind", "family", "tlp", "uploaded_at", "paths")
+    columns = "id", "kind", "family", "verdict", "tlp", "uploaded_at", "paths"
+    show_records(records, as_json, "No sample matches." if is_filtered else empty, *columns)
     if stale := sum(not sample.synced for sample in samples):
         note(f"{stale} of these are under an old codec: run `owner sync`.")
 

@@ -7,7 +7,6 @@ or, if nothing was, with its verdict at upload.
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from malkin_core.wire.verdicts import Verdict
 from malkin_owner.results import Change, Changes, Result
 from malkin_owner.samples import pulling
 from malkin_owner.samples.batches import id_batches
+from malkin_owner.samples.judging_here import judge_anew
 from malkin_owner.state.red import RedMark
 from malkin_owner.state.reported import AT_UPLOAD, Reported, Seen
 from malkin_owner.state.session import OwnerSession
@@ -127,21 +127,14 @@ class Reading:
         """Judge those of these red samples that the portable model here has not judged yet."""
         by_id = {mark.id: mark for mark in marks if mark.id}
         last = self.reported.seen(AT_UPLOAD, by_id) | self.reported.seen(self.cursor, by_id)
-        stamps, found = _portable_models(self.session), []
-        for id_, mark in by_id.items():
-            seen = last.get(id_)
-            if not stamps or (seen and seen.portable_model in stamps.values()):
-                continue
-            sample = self.session.ledger.sample(id_)
-            if not (sample and (verdict := self.session.models.verdict_if_any(sample))):
-                continue
-            name = name_of(verdict)
+        found = []
+        for id_, kind, verdict, seen in judge_anew(self.session, by_id, last):
+            label, previous = by_id[id_].family, last[id_].name if id_ in last else None
             # As on the server, a first verdict is no news if it is the owner's label or no name.
-            expected = [seen.name] if seen else [UNKNOWN, mark.family or UNKNOWN]
-            if name_key(name) not in map(name_key, expected):
-                previous = seen.name if seen else None
-                found.append(_Found(id_, sample.kind, mark.family, Tlp.RED, verdict, previous))
-            self.seen[id_] = Seen(name, stamps.get(sample.kind))
+            expected = [previous] if previous else [UNKNOWN, label or UNKNOWN]
+            if name_key(seen.name) not in map(name_key, expected):
+                found.append(_Found(id_, kind, label, Tlp.RED, verdict, previous))
+            self.seen[id_] = seen
         return found
 
     def _with_files(self, found: Sequence[_Found], local: bool) -> Iterator[Change]:
@@ -168,12 +161,3 @@ def note_red_verdicts(session: OwnerSession, results: Iterable[Result]) -> None:
         reported = Reported(session.home)
         new = names.keys() - reported.seen(AT_UPLOAD, names).keys()
         reported.save(AT_UPLOAD, 0, {id_: Seen(names[id_]) for id_ in new})
-
-
-def _portable_models(session: OwnerSession) -> dict[Kind, str]:
-    """Return, for each portable model here, a text that changes when the model is replaced."""
-    stamps = {}
-    for kind in Kind:
-        with suppress(FileNotFoundError):
-            stamps[kind] = f"{kind} {session.models.file(kind).stat().st_mtime_ns}"
-    return stamps

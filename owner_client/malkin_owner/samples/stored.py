@@ -10,12 +10,14 @@ from pathlib import Path
 
 from msgspec import UNSET, UnsetType
 
-from malkin_core.errors import ConflictError, InputError, NotFoundError
+from malkin_core.errors import ConflictError, InputError, MalkinError, NotFoundError
 from malkin_core.kinds import Kind
 from malkin_core.labels.labelling import Paths, as_list, list_inputs
 from malkin_core.parallel import map_files
 from malkin_core.readers import read_input
 from malkin_core.sample import ByteImage
+from malkin_core.wire.changes import Progress
+from malkin_core.wire.filters import SampleFilter
 from malkin_core.wire.samples import (
     HeldSample,
     Quarantine,
@@ -28,6 +30,7 @@ from malkin_core.wire.samples import (
 from malkin_core.wire.states import Tlp
 from malkin_owner.results import OwnQuarantine, OwnSample
 from malkin_owner.samples.batches import id_batches
+from malkin_owner.samples.judging_here import verdict_names
 from malkin_owner.samples.tracking import Found, Tracker
 from malkin_owner.state.ledger import ANY_PATH, Ledger, Reference, absolute, file_name
 from malkin_owner.state.red import RedMark, as_any_kind
@@ -37,20 +40,49 @@ from malkin_owner.state.session import OwnerSession
 # A target, a sample that it may stand for, and the file's path if that had to be read.
 Wanted = tuple[str, Reference, str | None]
 Confirm = Callable[[dict[str, bool]], object]
+_ALL = SampleFilter()
 
 log = logging.getLogger(__name__)
 
 
-def own_samples(session: OwnerSession) -> list[OwnSample]:
+def own_samples(session: OwnerSession, chosen: SampleFilter = _ALL) -> list[OwnSample]:
+    """Return the stored and the red samples that pass the filter, oldest first."""
     Tracker(session)  # After an upgrade from 0.1.0, this first tells merged samples apart.
-    stored = list(session.connection.pages("/samples", StoredSample, all_kinds=True))
+    stored = _on_server(session, chosen)
     paths = session.ledger.paths([sample.id for sample in stored])
     own = [OwnSample(**vars(sample), paths=paths[sample.id]) for sample in stored]
     red = in_ledger(session, red_only=True)
     if held := sum(sample.id in paths for sample in red):
         log.warning("the server holds %d samples that are red here: run `owner sync`", held)
-    own += [sample for sample in red if sample.id not in paths]
+    own += judged_here(session, [sample for sample in red if sample.id not in paths], chosen)
     return sorted(own, key=lambda sample: (sample.uploaded_at, sample.paths))
+
+
+def _on_server(session: OwnerSession, chosen: SampleFilter) -> list[StoredSample]:
+    query = {name: value for name, value in vars(chosen).items() if value is not None}
+    pages = session.connection.pages("/samples", StoredSample, all_kinds=True, **query)
+    try:
+        progress = session.connection.get("/changes/progress", Progress)
+    except NotFoundError:  # An earlier release's server ignores the filter.
+        if chosen.verdict:
+            raise MalkinError("this server keeps no verdicts: have it upgraded") from None
+        return list(filter(chosen.matches, pages))
+    if progress.waiting:
+        log.warning(
+            "the latest model has still to judge %d of your %d samples: their verdicts are older",
+            progress.waiting,
+            progress.samples,
+        )
+    return list(pages)
+
+
+def judged_here(
+    session: OwnerSession, samples: list[OwnSample], chosen: SampleFilter
+) -> list[OwnSample]:
+    """Give samples of the ledger the portable model's verdicts, and filter them."""
+    samples = list(filter(replace(chosen, verdict=None).matches, samples))
+    names = verdict_names(session, [sample.id for sample in samples])
+    return list(filter(chosen.matches, (replace(s, verdict=names.get(s.id)) for s in samples)))
 
 
 def in_ledger(session: OwnerSession, *, red_only: bool = False) -> list[OwnSample]:

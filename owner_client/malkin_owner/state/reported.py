@@ -11,8 +11,9 @@ from malkin_core.errors import MalkinError
 from malkin_core.private_files import private_folder
 from malkin_owner.state.home import OwnerHome
 
-# Under this name, which no cursor can have, are the verdicts that red samples got when recorded.
-AT_UPLOAD = ""
+# Two names that no cursor can have: for the verdicts that red samples got when they were recorded,
+# and for those that `owner list` has worked out.
+AT_UPLOAD, LISTED = "\tupload", "\tlist"
 
 _SET_UP = """
 PRAGMA secure_delete = ON;

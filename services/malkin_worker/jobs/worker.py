@@ -10,7 +10,7 @@ from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer, WorkflowStatus
 
 from malkin_core.wire.training import JobState
 from malkin_models.settings import TrainingSettings
-from malkin_server.analysis.sweeping import Sweeper
+from malkin_server.analysis import sweeping
 from malkin_server.runtime.monitoring import configure_logs
 from malkin_server.runtime.opening import open_database
 from malkin_server.runtime.upkeep import repeat
@@ -21,7 +21,6 @@ from malkin_worker.jobs.loop import JobLoop
 
 _TICK_SECONDS = 0.25
 _FORGET_SECONDS = 5
-_SWEEP_PAUSE_SECONDS = 0.5
 BEAT_SECONDS = 1.0
 # Counted in this worker's own beats, so a database outage makes nobody look dead.
 SILENT_BEATS = 10
@@ -56,7 +55,7 @@ def work(
     repeat(lambda: loop.tick(quiet_seconds, keep_running), _TICK_SECONDS, stop)
     repeat(loop.settle_withdrawals, 4 * _TICK_SECONDS, stop)
     repeat(loop.build_portable_models, 4 * _TICK_SECONDS, stop)
-    repeat(Sweeper(database).work, _SWEEP_PAUSE_SECONDS, stop)
+    repeat(sweeping.Sweeper(database).work, sweeping.PAUSE_SECONDS, stop)
     repeat(workflows.forget_ended, _FORGET_SECONDS, stop)
     stop.wait()
     with suppress(*OUTAGES):

@@ -1,6 +1,6 @@
 """Uploading, changing, withdrawing and syncing an owner's samples."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Literal, Self
 
 from msgspec import UNSET, Meta, UnsetType
@@ -155,7 +155,10 @@ class Receipts:
 
 @dataclass(frozen=True)
 class StoredSample:
-    """`synced` tells whether the server has the sample under its kind's current codec."""
+    """`synced` tells whether the server has the sample under its kind's current codec.
+
+    `family` is the owner's label. `verdict` is the model's family, "unknown", or None for none.
+    """
 
     id: str
     kind: Kind
@@ -163,6 +166,7 @@ class StoredSample:
     tlp: Tlp
     synced: bool
     uploaded_at: str
+    verdict: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
