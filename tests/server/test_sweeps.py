@@ -1,6 +1,7 @@
 """The server judges stored samples again, in batches, whenever the model changes."""
 
 import random
+import re
 
 import pytest
 import sqlalchemy as sa
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 from malkin_core.kinds import Kind
 from malkin_server.analysis import emerging, sweeping
 from malkin_server.runtime.inference import Inference
-from malkin_server.store import accounts, verdicts
+from malkin_server.store import accounts, samples, verdicts
 from malkin_server.store.schema_changes import verdicts as table
 from malkin_server.store.sweeps import Holding
 from tests.support import hunting
@@ -128,6 +129,30 @@ def test_changes_come_in_pages_and_hold_what_verdicts_do(consortium):
     assert get("/changes/recent", before=recent[0]["position"]) == recent[1:]
     assert get("/changes/recent", search=recent[1]["id"][:9]) == recent[1:2]
     assert get("/changes/recent", search="%") == []
+
+
+def test_sqlite_uses_the_index_of_sweeps_for_them_and_not_to_look_up_ids(taught):
+    consortium, own, plans = taught.consortium, holding(taught), []
+
+    def explain(_connection, cursor, statement, parameters, _context, is_many):
+        if "FROM samples" in statement and not is_many:
+            rows = cursor.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)
+            plans.append(" ".join(row[3] for row in rows))
+
+    model = served(consortium)[Kind.X86]
+    sa.event.listen(consortium.database.engine, "before_cursor_execute", explain)
+    try:
+        sweeping.step(consortium.database, model, own)
+        assert all("ix_samples_sweep" in plan for plan in plans[:2]), plans
+        plans.clear()
+        with consortium.database.write() as connection:
+            ids = [*taught.ids, *(f"{n:032x}" for n in range(50))]
+            samples.withdraw(
+                connection, "test", accounts.named(connection, taught.hunter.credentials.name), ids
+            )
+    finally:
+        sa.event.remove(consortium.database.engine, "before_cursor_execute", explain)
+    assert [plan for plan in plans if re.search(r"samples .*sweep", plan)] == []
 
 
 def test_clusters_pass_over_the_samples_that_the_served_model_names(taught):

@@ -52,6 +52,8 @@ def catch_up(database: Database, served: Mapping[Kind, Served], account_id: int)
     """Do a request's part of an account's sweeps. Return how many samples are still waiting."""
     with database.read() as connection:
         due = sweeps.due(connection, served, account_id)
+    if not due:
+        return 0
     for holding in due:
         # The second sweep takes what was uploaded while the first was unfinished.
         if _finish_if_short(database, served[holding.kind], holding):

@@ -76,7 +76,7 @@ def page(
 
 
 def _conditions(wanted: Wanted) -> list[sa.ColumnElement[bool]]:
-    conditions = []
+    conditions: list[sa.ColumnElement[bool]] = []
     if wanted.labels is not None:
         key = samples.c.family_key
         every_key = {one for keys in wanted.labels.values() for one in keys}

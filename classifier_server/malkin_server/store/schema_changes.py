@@ -4,7 +4,14 @@ import sqlalchemy as sa
 
 from malkin_server.store.schema import _required, _sample, _table, samples
 
-sa.Index("ix_samples_sweep", *samples.c["account_id", "kind", "revision", "number"])
+# Always true. SQLite uses the index below only for queries that repeat it, and would otherwise
+# prefer it for looking up a few ids, reading all of an account's samples each time.
+FOR_SWEEPS = samples.c.kind != sa.literal_column("''")
+sa.Index(
+    "ix_samples_sweep",
+    *samples.c["account_id", "kind", "revision", "number"],
+    sqlite_where=FOR_SWEEPS,
+)
 
 # The names of each sample's verdicts, and none of their numbers: `name` now, `previous` before its
 # latest change, and `first` at its upload. While the served model cannot read the sample, `name`

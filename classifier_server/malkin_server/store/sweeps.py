@@ -15,7 +15,7 @@ from malkin_core.wire.changes import UNKNOWN
 from malkin_server.store import kinds, verdicts
 from malkin_server.store.schema import accounts, samples
 from malkin_server.store.schema import kinds as kind_rows
-from malkin_server.store.schema_changes import sweeps
+from malkin_server.store.schema_changes import FOR_SWEEPS, sweeps
 from malkin_server.store.schema_changes import verdicts as verdict_rows
 
 # A sample's revision and number.
@@ -68,7 +68,7 @@ def due(
     judged_through = sa.case((is_same_model & (sweeps.c.waiting == 0), sweeps.c.revision), else_=-1)
     # Asked for as a maximum, this is one step in an index on both databases.
     latest = sa.select(sa.func.max(samples.c.revision)).where(
-        samples.c.account_id == accounts.c.id, samples.c.kind == kind_rows.c.kind
+        samples.c.account_id == accounts.c.id, samples.c.kind == kind_rows.c.kind, FOR_SWEEPS
     )
     own = (sweeps.c.account_id == accounts.c.id) & (sweeps.c.kind == kind_rows.c.kind)
     query = sa.select(accounts.c.id, kind_rows.c.kind).select_from(
@@ -159,4 +159,4 @@ def _row_of(holding: Holding) -> sa.ColumnElement[bool]:
 def _within(holding: Holding, start: Place, end: Place) -> sa.ColumnElement[bool]:
     place = sa.tuple_(samples.c.revision, samples.c.number)
     own = samples.c.account_id == holding.account_id, samples.c.kind == holding.kind
-    return sa.and_(*own, place > start, place <= end)
+    return sa.and_(*own, FOR_SWEEPS, place > start, place <= end)

@@ -123,7 +123,7 @@ def upload(
     if dry_run and is_red:
         note("Nothing was recorded. A red sample is never sent.")
     elif dry_run:
-        note(f"Nothing was sent to {client.credentials.url}. Paths are never sent.")
+        note(f"Nothing was sent to {client.credentials.url}. Paths go only encrypted.")
     reporter.exit()
 
 

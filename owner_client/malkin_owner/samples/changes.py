@@ -22,6 +22,7 @@ from malkin_owner.results import Change, Changes, Result
 from malkin_owner.samples import pulling
 from malkin_owner.samples.batches import id_batches
 from malkin_owner.samples.judging_here import judge_anew
+from malkin_owner.samples.tracking import follow_colleagues
 from malkin_owner.state.red import RedMark
 from malkin_owner.state.reported import AT_UPLOAD, Reported, Seen
 from malkin_owner.state.session import OwnerSession
@@ -49,6 +50,7 @@ class Reading:
     seen: dict[str, Seen] = field(default_factory=dict)
     waiting: int = 0
     samples: int = 0
+    has_followed: bool = False
 
     def __post_init__(self) -> None:
         if not (self.cursor and self.cursor.isprintable()):
@@ -138,7 +140,12 @@ class Reading:
         return found
 
     def _with_files(self, found: Sequence[_Found], local: bool) -> Iterator[Change]:
-        files = self.session.ledger.files([one.id for one in found]) if found else {}
+        ids = [one.id for one in found]
+        files = self.session.ledger.files(ids) if ids else {}
+        if not (local or self.has_followed or all(files.values())):
+            self.has_followed = True
+            if follow_colleagues(self.session):
+                files = self.session.ledger.files(ids)
         for one in found:
             yield Change(
                 one.id,

@@ -31,7 +31,7 @@ from malkin_core.wire.states import Tlp
 from malkin_owner.results import OwnQuarantine, OwnSample
 from malkin_owner.samples.batches import id_batches
 from malkin_owner.samples.judging_here import verdict_names
-from malkin_owner.samples.tracking import Found, Tracker
+from malkin_owner.samples.tracking import Found, Tracker, follow_colleagues
 from malkin_owner.state.ledger import ANY_PATH, Ledger, Reference, absolute, file_name
 from malkin_owner.state.red import RedMark, as_any_kind
 from malkin_owner.state.reported import Reported
@@ -108,12 +108,13 @@ def in_ledger(session: OwnerSession, *, red_only: bool = False) -> list[OwnSampl
 
 def quarantines(session: OwnerSession) -> Iterator[OwnQuarantine]:
     for found in session.connection.get("/quarantine", list[Quarantine]):
+        follow_colleagues(session)
         held = session.connection.pages(f"/quarantine/{found.id}/samples", HeldSample)
         yield OwnQuarantine(**vars(found), files=session.ledger.paths([one.id for one in held]))
 
 
 def find(session: OwnerSession, targets: Paths, local: bool = False) -> list[str]:
-    red, wanted, names = _set_red_apart(session, targets)
+    red, wanted, names = _set_red_apart(session, targets, local)
     ids = {mark.id for mark in red if mark.id}
     if local:
         here = session.ledger.ids()
@@ -125,11 +126,12 @@ def find(session: OwnerSession, targets: Paths, local: bool = False) -> list[str
 
 
 def _set_red_apart(
-    session: OwnerSession, targets: Paths
+    session: OwnerSession, targets: Paths, local: bool = False
 ) -> tuple[list[RedMark], list[Wanted], set[str]]:
     """Return the red samples among the targets, and what the server may be asked about.
 
-    The last part has the targets for which nothing red was found.
+    The last part has the targets for which nothing red was found. Unless all are red, or
+    `local` is set, colleagues' newest paths count too.
     """
     names, marks = list(dict.fromkeys(map(str, as_list(targets)))), session.red.all()
     by_id, by_file = {m.id: m for m in marks if m.id}, {m.file: m for m in marks}
@@ -142,6 +144,13 @@ def _set_red_apart(
                 unmatched.discard(target)
             elif reference.id or by_file.keys().isdisjoint(same_file):
                 wanted.append((target, reference, path))
+    if (
+        (wanted or unmatched)
+        and session.home.has_joined
+        and not local
+        and follow_colleagues(session)
+    ):
+        return _set_red_apart(session, names, local=True)
     if not (wanted and session.home.has_joined):
         _refuse_unmatched(unmatched)
     return list(red.values()), wanted if session.home.has_joined else [], unmatched

@@ -8,7 +8,12 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
-    op.create_index("ix_samples_sweep", "samples", ["account_id", "kind", "revision", "number"])
+    op.create_index(
+        "ix_samples_sweep",
+        "samples",
+        ["account_id", "kind", "revision", "number"],
+        sqlite_where=sa.text("kind != ''"),
+    )
     sample = sa.ForeignKey("samples.number", ondelete="CASCADE")
     op.create_table(
         "verdicts",
