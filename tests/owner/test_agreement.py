@@ -130,7 +130,10 @@ def test_at_a_terminal_the_owner_is_asked(old, answer, left):
 
 
 def test_a_larger_codec_is_refused_and_joining_again_does_not_accept_it(sqlite_consortium):
-    owner, (left, right) = sqlite_consortium.join("acme"), random_axes(3, 64)
+    owner, (left, right) = (
+        sqlite_consortium.join("acme"),
+        random_axes(starter_codec(Kind.X86).features, 64),
+    )
     larger = replace(starter_codec(Kind.X86), left=left, right=right)
     sqlite_consortium.admin.send("POST", "/admin/codecs", content=larger.to_bytes())
     owner, path = sqlite_consortium.join("acme"), next(reports(sqlite_consortium))

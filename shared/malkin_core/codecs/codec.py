@@ -21,6 +21,8 @@ from malkin_core.sample import VIEW_SIDE, Sample
 MIN_SIDE = 4
 # Keeps every coefficient of a unit-norm view within what a tensor's scale may express.
 _MAX_GAIN = 8.0
+_STARTER = "starter"
+_COMMON_OPCODES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,18 +131,28 @@ class Codec:
 def starter_codec(kind: Kind, version: int | None = None) -> Codec:
     """Return the codec of a fresh server: a common vocabulary, and seeded orthonormal axes."""
     features = feature_set(kind, version)
-    left, right = random_axes(len(features.views), features.default_side)
-    return Codec(kind, features.starter_vocabulary, left, right, "starter", features.version)
+    left, right = random_axes(features, features.default_side)
+    return Codec(kind, features.starter_vocabulary, left, right, _STARTER, features.version)
 
 
-def random_axes(views: int, side: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    shape = (2, views, VIEW_SIDE, side)
-    left, right = np.linalg.qr(np.random.default_rng(0).normal(size=shape)).Q.astype(np.float32)
+def random_axes(features: FeatureSet, side: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return `left` and `right` for when there is nothing to learn them from."""
+    draws = np.random.default_rng(0).normal(size=(2, len(features.views), VIEW_SIDE, side))
+    if features.version > 1:
+        # A vocabulary begins with the commonest opcodes. Axes that weighed all alike would keep
+        # under 1% of a view, and these keep about a third of the transitions.
+        draws /= (1 + np.arange(VIEW_SIDE)[:, None] / _COMMON_OPCODES) ** 2
+    left, right = np.linalg.qr(draws).Q.astype(np.float32)
     return left.mT, right
 
 
 def upgraded(codec: Codec) -> Codec:
-    """Return the codec in the newest feature version, with its vocabulary, axes and side."""
+    """Return today's starter for a starter. Any other keeps its vocabulary, axes and side."""
+    if codec.method == _STARTER:
+        starter = starter_codec(codec.kind)
+        # Another machine may round the same axes differently, which would give another id.
+        is_same = codec.shape == starter.shape and np.allclose(codec.left, starter.left, atol=1e-4)
+        return codec if is_same else starter
     features = feature_set(codec.kind)
     # Views keep their places from version to version, and the added one uses no axes.
     views = np.minimum(np.arange(len(features.views)), len(codec.left) - 1)

@@ -100,7 +100,7 @@ class ViewSums:
             return view.learn(moments, self.count, side)
         # A sample may have traits alone. An opcode view has norm 1, so this counts the others.
         if (count := float(np.trace(moments.rows))) < 1.5:
-            left, right = random_axes(1, side)
+            left, right = random_axes(self.features, side)
             return left[0], right[0]
         return view.learn(moments, count, side)
 

@@ -24,7 +24,6 @@ from malkin_core.kinds import Kind
 from malkin_core.sample import VIEW_SIDE, ByteImage, Opcodes, Sample
 from malkin_core.spelling import m68k, mips, powerpc, riscv, sparc, superh
 from malkin_core.spelling.arm import arm_mnemonics
-from malkin_core.spelling.cil import CIL_MNEMONICS
 from malkin_core.spelling.x86 import x86_mnemonics
 
 
@@ -141,7 +140,7 @@ FEATURE_SETS = [
         _vocabulary("dalvik.txt"),
         junk_idioms="nop|move|goto|const add-int|neg-int neg-int",
     ),
-    *opcode_kind(Kind.DOTNET, CIL_MNEMONICS, junk_idioms="nop|dup pop|ldnull pop|br.s"),
+    *opcode_kind(Kind.DOTNET, _vocabulary("dotnet.txt"), junk_idioms="nop|dup pop|ldnull pop|br.s"),
     *opcode_kind(
         Kind.MIPS,
         _vocabulary("mips.txt"),

@@ -64,5 +64,4 @@ INSTRUCTIONS = {
     for first, run in _RUNS.items()
     for opcode, entry in enumerate(run.split(), first)
 }
-# Also the starter vocabulary, so their order must never change.
 CIL_MNEMONICS = tuple(instruction.name for instruction in INSTRUCTIONS.values())
