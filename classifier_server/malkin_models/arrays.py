@@ -77,6 +77,19 @@ def stratified(strata: Integers, priority: Floats, limit: int) -> NDArray[np.int
     return np.sort(np.lexsort((priority, ranks_within(strata, priority)))[:limit])
 
 
+def root_weights(labels: Integers, sizes: Integers) -> Floats:
+    """Weigh rows so that each family counts as the root of its size, however many rows it has.
+
+    Then neither a giant nor a long tail decides alone.
+    """
+    return np.asarray(np.sqrt(sizes[labels]) / np.bincount(labels)[labels])
+
+
+def distinct_rows(groups: Integers, labels: Integers) -> NDArray[np.intp]:
+    """The first row of each label in each group, in order."""
+    return np.sort(np.unique([groups, labels], axis=1, return_index=True)[1])
+
+
 def first_rows(values: Integers) -> NDArray[np.intp]:
     """For each row, the first row that holds the same value."""
     _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)

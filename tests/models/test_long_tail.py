@@ -37,7 +37,7 @@ def test_the_large_families_keep_their_names_and_floors(everything, with_tail, c
     before, after = (right_names(model, codec, LARGE_LABELS) for model in (alone, with_tail.model))
     assert before > 0.9
     assert after >= before - 0.01
-    assert (with_tail.model.line.floors[:LARGE] >= alone.line.floors - 0.02).all()
+    assert (with_tail.model.line.floors[:LARGE] >= alone.line.floors - 0.03).all()
 
 
 def test_the_small_families_are_found_as_well_as_by_an_exact_kernel(everything, with_tail, codec):

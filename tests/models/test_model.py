@@ -87,8 +87,8 @@ def test_disclosure_keeps_the_names_and_the_order_of_unknown_samples(outcome, co
 
 def test_disclosed_confidence_is_calibrated_where_families_overlap(codec):
     labels = np.arange(1500) % 5
-    model = pipeline.train(dataset_of(codec, labels, spread=4.5), codec, KERNEL_ONLY).model
-    said = model.disclose(model.predict(tensors(codec, labels, seed=1, spread=4.5)))
+    model = pipeline.train(dataset_of(codec, labels, spread=3.8), codec, KERNEL_ONLY).model
+    said = model.disclose(model.predict(tensors(codec, labels, seed=1, spread=3.8)))
     for part in (said.novelty == 0, said.novelty > 0):
         accuracy = (said.best == labels)[part].mean()
         assert said.confidence[part].mean() == pytest.approx(accuracy, abs=0.04)

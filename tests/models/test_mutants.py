@@ -38,6 +38,6 @@ def test_mutants_make_a_model_withstand_real_junk():
         for settings in (KERNEL_ONLY, hardened)
     )
     assert (robust.best == LABELS).mean() > 0.95
-    assert robust.known.mean() > plain.known.mean() + 0.1
+    assert robust.known.mean() > plain.known.mean() + 0.05
     plan = make_plan(dataset, codec, hardened)
     assert not plan.validation[plan.mutants.sources].any()

@@ -46,7 +46,7 @@ def test_closed_form_scores_equal_those_of_a_kernel_fitted_without_the_group(dat
     ridge = fit_ridge(points, labels, groups, 3, limit=40)
     quick, general = (
         ridge.held_out_scores(points, labels, groups),
-        ridge.scores_without(points, groups),
+        ridge.scores_without(points, groups, groups),
     )
     for leader in range(20):
         without = solve_ridge(points, labels, 3, ridge.rows[groups[ridge.rows] != leader])

@@ -23,7 +23,7 @@ def coarse_support(sizes: Integers) -> Integers:
 
 @dataclass(frozen=True, eq=False)
 class Disclosure:
-    plain_from: Floats  # Per family, the judge's least score at which a named verdict is plain.
+    plain_from: Floats  # Per family, the least support at which a named verdict is plain.
     confidence: Floats  # Per family, how often a plain verdict is right.
     support: Integers  # Per family, how many distinct samples taught it at least; 0 if not known.
 

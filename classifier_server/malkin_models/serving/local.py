@@ -5,7 +5,7 @@ is solved in advance, so it learns any number of families, and leaves any rows o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
@@ -13,14 +13,12 @@ import numpy as np
 
 from malkin_core.container import Arrays, nest, nested
 from malkin_models.arrays import Floats, Integers, Mask, blocks, units
-from malkin_models.serving.metric import Points, average, presence
+from malkin_models.serving.metric import Points, average, has_all, joined, presence
 
-_NEIGHBOURS = 32
-_NARROWNESS = 3
 _RIDGE = 0.03
+_EARLIER_KERNEL = 32, 3  # The neighbours and narrowness of models that do not state them.
 # Among more landmarks than this, neighbours are sought along the first axes only.
 _FEW_LANDMARKS, _SEARCH_AXES = 2000, 128
-_LEAST_DISTINCT = 0.01
 _BLOCK = 64
 _BARRED = -2  # Below every cosine.
 
@@ -46,79 +44,102 @@ class Landmarks:
 
     points: Floats
     labels: Integers
-    neighbours: int = _NEIGHBOURS
+    neighbours: int = 24
+    narrowness: int = 4
 
     def votes(self, points: Floats, tags: tuple[Integers, Integers] | None = None) -> Votes:
         """`tags` has a number for each point and each landmark. Equal ones never meet."""
         count = min(self.neighbours, len(self.labels))
-        nearest = np.empty((len(points), count), np.intp)
-        weights = np.empty(nearest.shape, np.float32)
-        for rows in blocks(len(points) * bool(count), _BLOCK):
+        nearest = np.zeros((len(points), count), np.intp)
+        weights = np.zeros(nearest.shape, np.float32)
+        asked = np.flatnonzero(points.any(axis=1))
+        for block in blocks(len(asked) * bool(count), _BLOCK):
+            rows = asked[block]
             cosines = points[rows, : self._index.shape[1]] @ self._index.T
             if tags:
                 cosines[tags[0][rows, None] == tags[1]] = _BARRED
             nearest[rows] = np.argpartition(cosines, -count)[:, -count:]
             allowed = np.take_along_axis(cosines, nearest[rows], axis=1) > _BARRED
-            weights[rows] = _fit(points[rows], self.points[nearest[rows]], allowed)
+            weights[rows] = self._fit(points[rows], self.points[nearest[rows]], allowed)
         return Votes(self.labels[nearest], weights)
-
-    def distinctness(self, families: int) -> Floats:
-        """For each label, how unlike the background its points are: from nearly 0 to 1.
-
-        A part in which a family resembles the background, such as the imports that every Rust
-        program has, should count for little beside the other parts.
-        """
-        background = self.points[self.labels == families]
-        likeness = np.zeros(len(self.labels))
-        for rows in blocks(len(likeness) * bool(len(background)), _BLOCK):
-            likeness[rows] = _kernel((self.points[rows] @ background.T).max(axis=1))
-        likeness[self.labels == families] = 0
-        sums = np.bincount(self.labels, likeness, families + 1)
-        mean = sums / np.maximum(np.bincount(self.labels, minlength=families + 1), 1)
-        return np.maximum(1 - mean, _LEAST_DISTINCT).astype(np.float32)
 
     @cached_property
     def _index(self) -> Floats:
         is_few = len(self.points) <= _FEW_LANDMARKS
         return self.points if is_few else units(self.points[:, :_SEARCH_AXES])
 
+    def _fit(self, points: Floats, neighbours: Floats, allowed: Mask) -> Floats:
+        """Kernel ridge regression for each point, as the weight that it gives each neighbour."""
+        among = self._kernel(neighbours @ neighbours.mT)
+        among *= allowed[:, :, None] & allowed[:, None, :]
+        diagonal = np.arange(allowed.shape[1])
+        among[:, diagonal, diagonal] = 1 + _RIDGE
+        towards = self._kernel(neighbours @ points[:, :, None]) * allowed[:, :, None]
+        return np.linalg.solve(among, towards)[:, :, 0]
 
-def _kernel(cosines: Floats) -> Floats:
-    return np.exp(_NARROWNESS * (cosines - 1))
+    def _kernel(self, cosines: Floats) -> Floats:
+        return np.exp(self.narrowness * (cosines - 1))
 
 
-def _fit(points: Floats, neighbours: Floats, allowed: Mask) -> Floats:
-    """Kernel ridge regression for each point, as the weight that it gives each neighbour."""
-    among = _kernel(neighbours @ neighbours.mT)
-    among *= allowed[:, :, None] & allowed[:, None, :]
-    diagonal = np.arange(allowed.shape[1])
-    among[:, diagonal, diagonal] = 1 + _RIDGE
-    towards = _kernel(neighbours @ points[:, :, None]) * allowed[:, :, None]
-    return np.linalg.solve(among, towards)[:, :, 0]
+def whole(points: Points) -> Floats:
+    """All parts as one point, main axes first. It is zeros for a sample that lacks a part."""
+    ranks = np.concatenate([np.arange(part.shape[1]) for part in points])
+    is_complete = has_all(presence(points))
+    return np.asarray(joined(points).take(ranks.argsort(kind="stable"), 1) * is_complete[:, None])
 
 
 @dataclass(frozen=True, eq=False)
 class LocalMember:
-    """Its outputs have one more column than it has families: the background's."""
+    """Its outputs have one more column than it has families: the background's.
+
+    `complete` marks, in each part, the landmarks that have every part. Together they make one more
+    set of landmarks, with a row of its own in `coverage`, where a neighbour must be near in all.
+    """
 
     form: ClassVar[str] = "local"
     parts: tuple[Landmarks, ...]
     coverage: Floats
     families: tuple[str, ...]
+    complete: tuple[Mask, ...] = ()
 
     def outputs(self, values: Floats, points: Points) -> Floats:
-        votes = [landmarks.votes(part) for landmarks, part in zip(self.parts, points, strict=True)]
-        return self.tally(votes, presence(points))
+        pairs = zip(self.landmarks, self.with_whole(points), strict=True)
+        return self.tally([landmarks.votes(own) for landmarks, own in pairs], presence(points))
+
+    def with_whole(self, points: Points) -> Points:
+        """The points to ask each of `landmarks` about."""
+        return [*points, whole(points)] if self.complete else points
+
+    @cached_property
+    def landmarks(self) -> tuple[Landmarks, ...]:
+        if not self.complete:
+            return self.parts
+        points = [part.points[rows] for part, rows in zip(self.parts, self.complete, strict=True)]
+        labels = self.parts[0].labels[self.complete[0]]
+        return *self.parts, replace(self.parts[0], points=whole(points), labels=labels)
 
     def tally(self, votes: Sequence[Votes], present: Mask) -> Floats:
+        if self.complete:
+            present = np.vstack([present, has_all(present)])
         scores = [part.scores(len(self.families) + 1) for part in votes]
         return average(scores, present, self.coverage)
 
     def to_arrays(self) -> Arrays:
-        parts = [{"points": p.points.astype(np.float16), "labels": p.labels} for p in self.parts]
-        return {"coverage": self.coverage, **nest(parts)}
+        parts: list[Arrays] = [
+            {"points": p.points.astype(np.float16), "labels": p.labels} for p in self.parts
+        ]
+        for part, rows in zip(parts, self.complete, strict=False):
+            part["complete"] = rows
+        kernel = np.array([self.parts[0].neighbours, self.parts[0].narrowness])
+        return {"coverage": self.coverage, "kernel": kernel, **nest(parts)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, families: tuple[str, ...]) -> Self:
-        parts = (Landmarks(p["points"].astype(np.float32), p["labels"]) for p in nested(arrays))
-        return cls(tuple(parts), arrays["coverage"], families)
+        neighbours, narrowness = map(int, arrays.get("kernel", _EARLIER_KERNEL))
+        stored = nested(arrays)
+        parts = (
+            Landmarks(part["points"].astype(np.float32), part["labels"], neighbours, narrowness)
+            for part in stored
+        )
+        complete = tuple(part["complete"] for part in stored if "complete" in part)
+        return cls(tuple(parts), arrays["coverage"], families, complete)

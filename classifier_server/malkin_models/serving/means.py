@@ -10,8 +10,6 @@ from malkin_core.container import Arrays, nested
 from malkin_models.arrays import Floats, Integers, units
 from malkin_models.serving.local import Landmarks, LocalMember, Votes
 
-# Each mean stands for five samples or more, so fewer neighbours are needed.
-_NEIGHBOURS = 12
 _GAIN = 1.5
 
 
@@ -19,13 +17,17 @@ _GAIN = 1.5
 class Means(Landmarks):
     """A mean of scattered samples is short, and far from each of them, so its vote is raised."""
 
+    neighbours: int = 12  # Each stands for five samples or more, so fewer are needed.
+    narrowness: int = 3
+
     def votes(self, points: Floats, tags: tuple[Integers, Integers] | None = None) -> Votes:
         nearest, weights = self._directions.votes(points, tags)
         return Votes(self.labels[nearest], weights * self._gains[nearest])
 
     @cached_property
     def _directions(self) -> Landmarks:
-        return Landmarks(units(self.points), np.arange(len(self.points)), _NEIGHBOURS)
+        numbers = np.arange(len(self.points))
+        return Landmarks(units(self.points), numbers, self.neighbours, self.narrowness)
 
     @cached_property
     def _gains(self) -> Floats:

@@ -64,6 +64,11 @@ def presence(points: Points) -> Mask:
     return np.array([part.any(axis=1) for part in points])
 
 
+def has_all(present: Mask) -> Mask:
+    """Which samples have every part."""
+    return np.asarray(present.all(axis=0))
+
+
 def joined(points: Points) -> Floats:
     """One point a sample, for comparisons that need not be exact about missing parts."""
     counts = np.maximum(presence(points).sum(axis=0), 1)

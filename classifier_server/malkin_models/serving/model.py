@@ -89,14 +89,16 @@ class Model:
         best = probabilities.argmax(axis=1)
         rows = np.arange(len(best))
         penalty = background_penalty(background)
-        support = outputs[self.judge][rows, best] - penalty
+        judged, wide = outputs[self.judge], outputs.get(KERNEL, outputs[self.judge])
+        support = self.line.support(judged[rows, best], wide[rows, best]) - penalty
+        together = self.line.support(judged.sum(axis=1), wide.sum(axis=1, where=wide != ABSENT))
         needed = self.line.needed(best, present)
         return Predictions(
             best=best,
             confidence=probabilities[rows, best],
             novelty=np.clip(1 - support, 0, 1),
             known=support >= needed,
-            reasons=reasons(outputs[self.judge], background, needed + penalty),
+            reasons=reasons(judged, background, together - penalty >= needed),
             probabilities=probabilities,
             members=members,
         )

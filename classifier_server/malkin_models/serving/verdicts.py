@@ -37,11 +37,14 @@ def give_verdicts(
         for member, (bests, confidences) in found.members.items()
     }
     columns = (found.best, found.known, exact.reasons, found.confidence, found.novelty)
+    families = set(found.best.tolist())
+    never_said = {best: _never_said(names[best]) for best in families}
+    unversed = {best: model.unversed(best) for best in families}
     verdicts = []
     for row, (best, known, cause, confidence, novelty) in enumerate(
         zip(*(column.tolist() for column in columns), strict=True)
     ):
-        reason = _never_said(names[best]) if known else REASONS[cause]
+        reason = never_said[best] if known else REASONS[cause]
         verdict = Verdict(
             family=None if reason else names[best],
             best=names[best],
@@ -51,7 +54,7 @@ def give_verdicts(
             model=version,
             reason=reason,
             support=int(model.disclosure.support[best]) or None,
-            unversed=model.unversed(best),
+            unversed=unversed[best],
         )
         verdicts.append(verdict)
     return verdicts

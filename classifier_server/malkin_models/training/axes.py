@@ -3,14 +3,14 @@
 import numpy as np
 
 from malkin_core.features.registry import FeatureSet
-from malkin_models.arrays import Floats, Integers, scramble, stratified, units
+from malkin_models.arrays import Floats, Integers, root_weights, scramble, stratified, units
 from malkin_models.serving.metric import Metric, Part, soften
 from malkin_models.training.mutants import Mutants
 
 _POWER = 0.55
 _AXES = 512
 _ROWS = 5000
-_JUNK_AXES, _JUNK_KNEE = 32, 0.001
+_JUNK_AXES, _JUNK_KNEE = 32, 0.005
 _NOISY = (0.35, 0.5)
 
 
@@ -44,8 +44,7 @@ def _learn_part(
     sizes = np.bincount(labels[rows])
     rows = rows[stratified(labels[rows], scramble(rows), _ROWS)]
     vectors, labels = soften(values[rows][:, views], _POWER), labels[rows]
-    # A family counts as the root of its size, so neither a giant nor a long tail takes the middle.
-    weights = np.sqrt(sizes[labels]) / np.bincount(labels)[labels]
+    weights = root_weights(labels, sizes)
     centre = np.average(vectors, axis=0, weights=weights).astype(np.float32)
     offsets, junk = vectors - centre, np.empty((len(centre), 0), np.float32)
     if mutants and len(mutants.sources):

@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from malkin_core.container import pack, unpack
-from malkin_models.arrays import Floats, Integers, Mask, blocks, rows_by, scramble
+from malkin_models.arrays import Floats, Integers, Mask, root_weights, rows_by, scramble
 from malkin_models.serving.disclosure import Disclosure, coarse_support
 from malkin_models.serving.line import FAMILIAR, Line
 from malkin_models.serving.members import ABSENT, Blend
@@ -17,8 +17,8 @@ from malkin_models.serving.metric import presence
 from malkin_models.serving.model import HeldOut, Model
 from malkin_models.settings import KERNEL, LOCAL
 from malkin_models.training.plan import Plan
-from malkin_models.training.rehearsal import rehearse
-from malkin_models.training.strangers import Trial, draw_line, stranger_weights
+from malkin_models.training.rehearsal import Rehearsal
+from malkin_models.training.strangers import Trial, draw_line
 
 _ARRAYS = ("best", "support", "excused")
 # What is believed before any held-out sample is seen; it matters only when there are few.
@@ -29,7 +29,8 @@ _HEAD_STARTS, _NETWORK_HEAD_START = {KERNEL: 30.0, LOCAL: 30.0}, 2.0
 _DOUBTFUL_SHARE = 0.05
 # In a family's confidence, the whole model's counts as much as this many samples of its own.
 _PRIOR_SAMPLES = 10
-_MAX_CALIBRATION_SCORES, _BLOCK = 2_000_000, 512
+_MAX_CALIBRATION_SCORES = 2_000_000
+_KERNEL_LIMIT = np.array([0.7], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +40,13 @@ class Draft:
     plan: Plan
     model: Model
     best: Integers  # Each row's likeliest family, which is that of its group's leader.
-    support: Floats  # The judge's score for that family.
+    support: Floats  # How strongly the model backs that family.
     validation_outputs: dict[str, Floats]  # Each member's own, for the rows in `plan.scored`.
     landmarks: int
     strangers_named: float  # The share of samples that get a name when their family is left out.
     # Keys of samples that fare worse through a withdrawal or the admin, and so do not count.
     excused: Integers = field(default_factory=lambda: np.empty(0, np.int64))
+    rehearsal: Rehearsal | None = None  # For screening. It is not stored.
 
     @property
     def named(self) -> Mask:
@@ -74,8 +76,8 @@ class Draft:
 
 def make_draft(plan: Plan) -> Draft:
     """Fit and calibrate the plan's kernel and local members, as a model by themselves."""
-    rehearsal, labels = rehearse(plan), plan.rows.labels
-    no_line = Line(np.zeros(len(plan.families)), np.zeros(len(plan.metric.parts)))
+    rehearsal, labels = Rehearsal(plan), plan.rows.labels
+    no_line = Line(np.zeros(len(plan.families)), np.zeros(len(plan.metric.parts)), _KERNEL_LIMIT)
     model = Model(
         plan.codec.id,
         plan.codec.shape,
@@ -93,18 +95,24 @@ def make_draft(plan: Plan) -> Draft:
     fair = fair[np.argsort(scramble(fair))[: _MAX_CALIBRATION_SCORES // len(plan.families)]]
     model = replace(model, blend=fit_blend(model, rehearsal.outputs(fair), labels[fair], {}))
 
-    best, support = np.empty(len(labels), np.intp), np.empty(len(labels), np.float32)
-    for block in blocks(len(labels), _BLOCK):
-        rows = np.arange(block.start, block.stop)
-        said = model.weigh(rehearsal.outputs(rows), rehearsal.present[:, rows])
-        best[rows], support[rows] = said.best, 1 - said.novelty
-    known, (strangers, lacking) = Trial(labels, best, support).take(is_fair), rehearsal.strangers()
+    said = rehearsal.known(model)
+    known, (strangers, lacking) = said.take(is_fair), rehearsal.strangers(model)
     line = draw_line(strangers, lacking, known, plan.sizes, plan.settings.stranger_share)
+    line = replace(line, kernel_limit=_KERNEL_LIMIT)
     model = replace(model, line=line, disclosure=fit_disclosure(known, line.floors, plan.sizes))
     passed = strangers.support >= line.floors[strangers.best]
-    share = float(np.average(passed, weights=stranger_weights(strangers.labels, plan.sizes)))
+    share = float(np.average(passed, weights=root_weights(strangers.labels, plan.sizes)))
     outputs = rehearsal.outputs(plan.scored)
-    return Draft(plan, model, best, support, outputs, rehearsal.landmarks, share)
+    return Draft(
+        plan,
+        model,
+        said.best,
+        said.support,
+        outputs,
+        rehearsal.landmarks,
+        share,
+        rehearsal=rehearsal,
+    )
 
 
 def fit_blend(

@@ -100,7 +100,9 @@ def _judge(rows: Dataset, points: Floats, trusted: Mask) -> _Judgement:
     judged = (held.sum(axis=0) - held)[owners, labels] >= _MIN_WITNESSES
     if not judged.any():
         return _Judgement(judged, judged, judged)
-    scores = solve_ridge(points, labels, families, pool, _RIDGE).scores_without(points, owners)
+    scores = solve_ridge(points, labels, families, pool, _RIDGE).scores_without(
+        points, owners, owners
+    )
     lead = scores.max(axis=1) - scores[np.arange(len(labels)), labels]
     return _Judgement(judged, judged & (lead > 0), judged & (lead > _MARGIN))
 

@@ -16,6 +16,7 @@ from malkin_models.arrays import (
     Integers,
     Mask,
     blocks,
+    distinct_rows,
     first_rows,
     flatten,
     rows_by,
@@ -29,7 +30,7 @@ from malkin_models.serving.kernel import KernelMember
 from malkin_models.serving.metric import Metric, Points, joined
 from malkin_models.settings import TrainingSettings
 from malkin_models.training.axes import learn_metric
-from malkin_models.training.kernels import Examples, fit_kernel
+from malkin_models.training.kernels import Examples, KernelFit
 from malkin_models.training.label_check import check_labels, find_conflicts
 from malkin_models.training.mutants import Mutants, mutate
 
@@ -76,9 +77,14 @@ class Plan:
         return self.metric(self.rows.values())
 
     @cached_property
+    def distinct(self) -> Integers:
+        """One row for each label in each group."""
+        return distinct_rows(self.groups, self.rows.labels)
+
+    @cached_property
     def sizes(self) -> Integers:
         """How many groups have a sample of each family."""
-        return np.bincount(np.unique([self.rows.labels, self.groups], axis=1)[0])
+        return np.bincount(self.rows.labels[self.distinct])
 
     @cached_property
     def leaders(self) -> Mask:
@@ -116,25 +122,29 @@ class Plan:
     def teacher(self) -> KernelMember:
         """A kernel of the training part only, so that its pupils can be judged on the rest."""
         limit = min(self.settings.max_landmarks, _TEACHER_LANDMARKS)
-        return self.fit_kernel(~self.validation, limit)[0]
+        return self.fit_kernel(~self.validation, limit).member
 
     def teach(self, values: Floats) -> Floats:
         return self.teacher.outputs(values, self.metric(values))
 
-    def fit_kernel(self, chosen: Mask, limit: int) -> tuple[KernelMember, Floats]:
-        """Fit to these rows and some mutants. Also return held-out scores, exact for leaders."""
+    def fit_kernel(self, chosen: Mask, limit: int) -> KernelFit:
+        """Fit to these rows, some mutants and the background."""
         limit = max(limit, 2 * len(self.families))
-        examples = self.examples(chosen, int(limit * _MUTANT_LANDMARKS))
-        return fit_kernel(examples, self.families, limit)
+        examples = self.examples(np.flatnonzero(chosen), int(limit * _MUTANT_LANDMARKS))
+        return KernelFit(examples, self.families, limit)
 
-    def examples(self, chosen: Mask, mutants: int) -> Examples:
-        """These rows, and then at most so many mutants."""
+    def examples(self, rows: Integers, mutants: int = 0) -> Examples:
+        """These rows, then at most so many mutants, and then the background."""
         # What junk leaves as it was would only be learned twice.
         is_mutated = np.isin(np.arange(self.codec.shape[0]), self.codec.features.pair_views)
-        mutated = self.metric(self.mutants.values[:mutants] * is_mutated[:, None, None])
-        points = [np.vstack([a[chosen], b]) for a, b in zip(self.points, mutated, strict=True)]
-        origins = np.append(np.flatnonzero(chosen), self.mutants.sources[:mutants])
-        return Examples(points, self.rows.labels[origins], self.groups[origins])
+        mutated = self.mutants.values[:mutants] * is_mutated[:, None, None]
+        others = self.metric(np.concatenate([mutated, self.background]))
+        origins, count = np.append(rows, self.mutants.sources[:mutants]), len(self.background)
+        return Examples(
+            [np.vstack([a[rows], b]) for a, b in zip(self.points, others, strict=True)],
+            np.append(self.rows.labels[origins], np.full(count, len(self.families))),
+            np.append(self.groups[origins], len(self.groups) + np.arange(count)),
+        )
 
     def to_bytes(self) -> bytes:
         arrays = {

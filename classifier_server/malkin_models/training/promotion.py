@@ -113,7 +113,8 @@ def compare(
     a little of the rise.
     """
     comparison = _graded(old, new, truths or {})
-    if old.judge == new.model.judge and (harmed := comparison.harmed()).any():
+    is_same_scale = old.judge == new.model.judge and old.line.kernel_limit is not None
+    if is_same_scale and (harmed := comparison.harmed()).any():
         names = {comparison.families[family] for family in np.unique(comparison.truth[harmed])}
         earlier = dict(zip(old.families, old.line.floors, strict=True))
         kept = [earlier[n] if n in names & earlier.keys() else np.inf for n in new.model.families]

@@ -17,16 +17,17 @@ class Ridge:
     rows: Integers  # The row that each landmark came from.
     root: Floats  # Upper triangular; root @ root.T is the inverse of the regularised kernel matrix.
 
-    def scores_without(self, points: Floats, parts: Integers) -> Floats:
-        """Score every row as if no row of its own part, such as its owner's, had been learned."""
-        scores = np.empty((len(points), self.kernel.coefficients.shape[1]), np.float32)
-        own = {int(parts[self.rows[rows[0]]]): rows for rows in rows_by(parts[self.rows])}
-        for rows in rows_by(parts):
-            coefficients = self.kernel.coefficients
-            if (landmarks := own.get(int(parts[rows[0]]))) is not None:
-                shift = self.root[landmarks].T @ self._errors(landmarks)
-                coefficients = coefficients - self.root @ shift
-            scores[rows] = Kernel(self.kernel.landmarks, coefficients).scores(points[rows])
+    def scores_without(self, points: Floats, tags: Integers, learned: Integers) -> Floats:
+        """Score each point as if no row with its tag, such as its owner, had been learned.
+
+        `learned` has a tag for each row that the kernel was fitted to.
+        """
+        scores, tagged = self.kernel.scores(points), learned[self.rows]
+        for rows in rows_by(tags):
+            if len(own := np.flatnonzero(tagged == tags[rows[0]])):
+                towards = similarities(points[rows], self.kernel.landmarks)
+                factors = [towards, self.root, self.root[own].T, self._errors(own)]
+                scores[rows] -= np.linalg.multi_dot(factors)
         return scores
 
     def held_out_scores(self, points: Floats, labels: Integers, groups: Integers) -> Floats:

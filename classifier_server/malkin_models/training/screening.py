@@ -25,7 +25,6 @@ from malkin_models.settings import KERNEL, LOCAL, TrainingSettings
 from malkin_models.training.draft import Draft, make_draft
 from malkin_models.training.plan import make_plan
 from malkin_models.training.promotion import Comparison, compare
-from malkin_models.training.rehearsal import rehearse
 
 # An owner with this many new names, nearly all of one sample, has not given family names.
 _MANY_NAMES, _SINGLE_SHARE = 50, 0.9
@@ -277,6 +276,7 @@ class Screening:
 def _affinity(draft: Draft, rows: Integers) -> Floats:
     """Each family's mean held-out score on these rows: the kernel member's, if it has one."""
     rows = rows[:: 1 + len(rows) // _MAX_VICTIMS]
-    scores = draft.model.aligned(rehearse(draft.plan).outputs(rows))
+    assert draft.rehearsal
+    scores = draft.model.aligned(draft.rehearsal.outputs(rows))
     chosen = np.where(scores[KERNEL] == ABSENT, scores[LOCAL], scores[KERNEL])
     return np.asarray(chosen.mean(axis=0))

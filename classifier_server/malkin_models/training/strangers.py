@@ -4,21 +4,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malkin_models.arrays import Floats, Integers, Mask, rows_by
+from malkin_models.arrays import Floats, Integers, Mask, root_weights, rows_by
 from malkin_models.serving.line import FAMILIAR, Line
 
 # Real strangers pass more often than the server's own, whose families have shaped the metric.
-_RESERVE = 0.75
-_MIN_FLOOR, _MIN_FLOOR_RISE = 0.5, 0.15
+_RESERVE = 0.9
 # Families of this many groups get a line of their own, which no number of small ones can lower.
 _LARGE = 10
-# Smaller ones may go down to this floor from this size on, while they draw so little of the share.
-_YOUNG_FLOOR, _YOUNG, _YOUNG_SHARE = 0.28, 4, 0.2
+# A smaller one's floor may be lower by this much, from this size on, while all such families
+# together draw so little of the share.
+_YOUNG_RELIEF, _YOUNG, _YOUNG_SHARE = 0.16, 4, 0.2
+_YOUNG_MARGIN = 0.3
 # A family that draws strangers has its floor raised by this share of their lead over the usual.
 _ATTRACTION, _PRIOR_STRANGERS = 0.5, 3
 # So many families, or so many groups, halve the doubt that they show what strangers are like.
 _TELLING_FAMILIES, _TELLING_GROUPS = 8, 1000
-_CAUTION, _MOST_CAUTIOUS, _FULL_DOUBT = 4, 0.72, 0.7
+# The least floor, what full doubt adds to it, and what it adds for each share of confused samples.
+_LEAST, _FOR_DOUBT, _FOR_CONFUSION = 0.46, 0.25, 2.0
+# Only strangers that were seen to score higher raise a floor above this.
+_MOST_CAUTIOUS = 0.79
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,15 +31,10 @@ class Trial:
 
     labels: Integers
     best: Integers
-    support: Floats  # The judge's score for `best`.
+    support: Floats  # How strongly the model backs `best`.
 
     def take(self, rows: Mask) -> "Trial":
         return Trial(self.labels[rows], self.best[rows], self.support[rows])
-
-
-def stranger_weights(labels: Integers, sizes: Integers) -> Floats:
-    """Let each family count as the root of its size: the next to arrive is seldom the largest."""
-    return np.asarray(np.sqrt(sizes[labels]) / np.bincount(labels)[labels])
 
 
 def draw_line(
@@ -50,15 +49,17 @@ def draw_line(
     if 2 <= is_large.sum() < len(sizes):
         outside, inside = (trial.take(is_large[trial.labels]) for trial in (strangers, known))
         floors = np.where(is_large, _floors(outside, inside, sizes * is_large, share), floors)
-    weights = stranger_weights(strangers.labels, sizes)
+
     # A few samples cover little of their family, so the rest score low. So do strangers.
-    is_young = (sizes > 1) & ~is_large
-    drawn = _quantile(
-        strangers.support * is_young[strangers.best], weights, 1 - share * _YOUNG_SHARE
-    )
-    lowest = np.interp(
-        sizes, (1, _YOUNG), (_MIN_FLOOR, _YOUNG_FLOOR)
-    ) + 2 * _MIN_FLOOR_RISE * _doubt(sizes)
+    weights, is_young = root_weights(strangers.labels, sizes), (sizes > 1) & ~is_large
+    to_young = strangers.support * is_young[strangers.best]
+    drawn = _quantile(to_young, weights, 1 - share * _YOUNG_SHARE)
+    relief = np.interp(sizes, (1, _YOUNG), (0, _YOUNG_RELIEF))
+    lowest = _LEAST + _doubt(sizes) * _FOR_DOUBT - relief
+    # A family whose samples are all alike has no need of that.
+    for own in rows_by(known.labels):
+        family = known.labels[own[0]]
+        lowest[family] = max(lowest[family], np.median(known.support[own]) - _YOUNG_MARGIN)
     floors = np.where(is_young, np.minimum(floors, np.maximum(drawn, lowest)), floors)
 
     usual = _quantile(strangers.support, weights, 1 - share)
@@ -75,22 +76,17 @@ def _floors(strangers: Trial, known: Trial, sizes: Integers, share: float) -> Fl
         # A real stranger has had no say in the floor that it meets.
         for own in rows_by(labels):
             margins[drawn[own]] -= _rise(np.delete(support, own) - usual, share)
-    weights = stranger_weights(strangers.labels, sizes)
-    # Two close families would raise the line of all. Past a point, only their own floors rise.
-    level = max(
-        min(_quantile(margins, weights, 1 - share * _RESERVE), _MOST_CAUTIOUS),
-        _quantile(strangers.support - rises[strangers.best], weights, 1 - share),
-    )
+    weights = root_weights(strangers.labels, sizes)
+    seen = rises + _quantile(strangers.support - rises[strangers.best], weights, 1 - share)
+    expected = rises + _quantile(margins, weights, 1 - share * _RESERVE)
 
     # A few families are a poor guide to the next one. The more they are confused with each other,
-    # the likelier it is to resemble one, so the more of their own samples are given up.
-    doubt = _doubt(sizes)
-    if len(known.labels):
-        margins = known.support - rises[known.best]
-        missed, confused = np.mean(margins < level), np.mean(known.best != known.labels)
-        cautious = np.quantile(margins, min(missed + _CAUTION * doubt * confused, 1))
-        level += min(doubt / _FULL_DOUBT, 1) * max(min(cautious, _MOST_CAUTIOUS) - level, 0)
-    return np.clip(level + rises, _MIN_FLOOR + _MIN_FLOOR_RISE * doubt, FAMILIAR)
+    # the likelier it is to resemble one of them.
+    confused = np.mean(known.best != known.labels) if len(known.labels) else 0
+    least = _LEAST + _doubt(sizes) * (_FOR_DOUBT + _FOR_CONFUSION * confused)
+    cautious = np.minimum(least + rises, _MOST_CAUTIOUS)
+    floors = np.maximum(np.clip(expected, cautious, _MOST_CAUTIOUS), seen)
+    return np.minimum(floors, FAMILIAR)
 
 
 def _rise(leads: Floats, share: float) -> float:
