@@ -9,6 +9,7 @@ from karton.core import Resource
 from malkin_core.labels.names import families_in
 from malkin_core.wire.verdicts import Verdict
 from malkin_owner.karton_service import family_tag
+from tests.pipelines.users import classify_only
 from tests.support.consortium import DISTINCT, family_name, wait_until
 from tests.support.karton import running_karton
 
@@ -33,7 +34,7 @@ def pipeline(tmp_path_factory):
 @pytest.fixture(scope="class")
 def member(taught, pipeline):
     """An owner whose service is running."""
-    with pipeline.tagger(joined := taught.join("karton")):
+    with pipeline.tagger(classify_only(joined := taught.join("karton"))):
         yield joined
 
 

@@ -13,10 +13,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from malkin_core.errors import ConflictError, InputError
+from malkin_core.errors import ConflictError, ForbiddenError, InputError
+from malkin_core.kinds import Kind
 from malkin_ops.local_server import isolated_environment
 from malkin_owner import Client
 from malkin_owner.watching import arrivals, journal, watcher
+from tests.analysis.codec_change import change_codec
+from tests.pipelines.users import classify_only
 from tests.support.consortium import DISTINCT, family_name, wait_until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
@@ -255,7 +258,7 @@ def test_changed_verdicts_are_told_once_in_every_mode(untaught, inbox, tmp_path,
     monkeypatch.setattr(watcher, "MODELS_SECONDS", 0.1)
     modes = [{}, {"upload": True}, {"local": True}, {"upload": True, "tlp": "red"}]
     owners = [untaught.join(f"owner-{number}") for number in range(len(modes))]
-    live = untaught.join("live")
+    live = classify_only(untaught.trainer)
     drop(inbox / "known", 0)
     new = drop(inbox / "new", 4)
 
@@ -295,6 +298,20 @@ def test_a_kept_tensor_that_must_stay_here_is_not_sent(owner, inbox, monkeypatch
     assert once(owner, inbox) == []
 
 
+def test_a_new_codec_has_the_files_read_again(untaught, inbox):
+    owner = untaught.join("owner")
+    teach(untaught, 0, 2)
+    drop(inbox / "known", 0)
+    drop(inbox / "new", 4)
+    once(owner, inbox)
+    codec = change_codec(untaught)
+    untaught.trainer.sync()
+    teach(untaught, 4)
+    [line] = once(owner, inbox)
+    assert owner.encoder().serving_codec(Kind.X86).id == codec.id
+    assert (line["previous"], line["family"]) == (None, family_name(4))
+
+
 def test_the_journal_forgets_a_file_long_after_it_left(owner, inbox, monkeypatch):
     drop(inbox / "stays")
     drop(inbox / "leaves")
@@ -323,6 +340,11 @@ class TestUploading:
         lines = once(owner, inbox, upload=True, tlp="green")
         assert [line["tlp"] for line in lines] == ["red", "amber", None]
         assert owner.account().samples == 1
+
+    def test_a_token_that_may_only_classify_ends_the_watch(self, owner, inbox):
+        drop(inbox / "a")
+        with pytest.raises(ForbiddenError):
+            classify_only(owner).watch(inbox, print, upload=True, settle=0)
 
     def test_a_touched_file_keeps_its_corrected_label(self, owner, inbox):
         file = drop(inbox / "a")

@@ -68,8 +68,16 @@ class Export:
 
 
 def gather(session: OwnerSession, samples: list[OwnSample], local: bool) -> Export:
+    """With `local`, every verdict is the portable model's. Those on red samples always are."""
+    ids = {sample.id for sample in samples}
     red = {sample.id for sample in samples if sample.tlp is Tlp.RED}
-    verdicts = current_verdicts(session, {sample.id for sample in samples}, red, local)
+    kept = ids if local else ids & {mark.id for mark in session.red.all() if mark.id}
+    verdicts: dict[str, Verdict | None] = {}
+    if ids - kept:
+        verdicts |= _verdicts(session, ids - kept, red)
+    for sample_id in kept:
+        if found := session.ledger.sample(sample_id):
+            verdicts[sample_id] = session.models.verdict_if_any(found)
     files = session.ledger.files([sample.id for sample in samples])
     records = []
     for sample in samples:
@@ -78,20 +86,6 @@ def gather(session: OwnerSession, samples: list[OwnSample], local: bool) -> Expo
         records += known or [Record(sample, None, None, verdict)]
     owner = session.credentials.name if session.home.has_joined else "owner"
     return Export(owner, datetime.now(UTC), records)
-
-
-def current_verdicts(
-    session: OwnerSession, ids: set[str], red: set[str], local: bool
-) -> dict[str, Verdict | None]:
-    """With `local`, every verdict is the portable model's. Those on red samples always are."""
-    kept = ids if local else ids & {mark.id for mark in session.red.all() if mark.id}
-    verdicts: dict[str, Verdict | None] = {}
-    if ids - kept:
-        verdicts |= _verdicts(session, ids - kept, red)
-    for sample_id in kept:
-        if found := session.ledger.sample(sample_id):
-            verdicts[sample_id] = session.models.verdict_if_any(found)
-    return verdicts
 
 
 def stable_uuid(*parts: object) -> str:

@@ -39,6 +39,7 @@ CREATE TABLE samples (
     PRIMARY KEY (name, member, identity)
 );
 CREATE INDEX samples_due ON samples (model, asked_under);
+CREATE INDEX samples_id ON samples (json_extract(line, '$.id'));
 CREATE TABLE lines (number INTEGER PRIMARY KEY AUTOINCREMENT, line TEXT NOT NULL);
 PRAGMA user_version = {_VERSION};
 COMMIT;
@@ -51,7 +52,7 @@ class Entry:
     """A sample in the file `name`, or an error, with the last `line` about it.
 
     `member` is what its path has after the file's, and `identity` tells it from other contents.
-    `model` says which model judges it, and `asked_under` which state that model was in.
+    `model` says which model judges its `tensor`, and `asked_under` which state that was in.
     """
 
     name: str
@@ -87,6 +88,9 @@ class Journal:
         """Return what a file held when it was last read, unless it has left the folder since."""
         where = "JOIN files USING (name) WHERE name = ? AND gone_at IS NULL AND replaced_at IS NULL"
         return self._entries(where, os.fsencode(name))
+
+    def stored_as(self, sample_id: str) -> list[Entry]:
+        return self._entries("WHERE json_extract(line, '$.id') = ?", sample_id)
 
     def record(
         self,

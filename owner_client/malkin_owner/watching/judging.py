@@ -1,7 +1,7 @@
 """Get verdicts on watched files, by classifying or by uploading them, and later get them again."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +13,9 @@ from malkin_core.labels.names import clean_family
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.training import ModelSummary
 from malkin_core.wire.verdicts import Verdict
-from malkin_owner.exports.records import current_verdicts
-from malkin_owner.results import Result, UploadOptions
+from malkin_owner.results import Change, Result, UploadOptions
 from malkin_owner.samples import classifying, pulling
+from malkin_owner.samples.changes import Reading
 from malkin_owner.samples.uploading import Uploader
 from malkin_owner.state.agreement import Agreement
 from malkin_owner.state.red import as_any_kind
@@ -97,6 +97,9 @@ class Classifying:
         read_again = {entry.name for row, entry in enumerate(entries) if row not in found}
         return [found.get(row) for row in range(len(entries))], read_again
 
+    def tell_changes(self, on_change: Callable[[Change], object]) -> None:
+        """Tell of the changed verdicts on stored samples, of which classifying leaves none."""
+
     def _check_options(self) -> None:
         for name, value in self._options.items():
             if value not in (None, False) and name not in ("format", "kind"):
@@ -104,7 +107,7 @@ class Classifying:
 
 
 class Uploading(Classifying):
-    """Stores the samples, and asks about them again by their ids."""
+    """Stores the samples, and follows their verdicts as `owner changes` does."""
 
     purpose = "upload"
     # Half a file that is stored does more harm than half a file that is classified.
@@ -117,6 +120,7 @@ class Uploading(Classifying):
         if local and not is_red:
             raise WrongOptionError("--upload sends samples: with --local, add --tlp red")
         super().__init__(session, options, is_red)
+        self._cursor = f"watch {_digest(str(folder.resolve()))}"
         self._not_a_family = None
         if options.get("family_from_dir"):
             with suppress(InputError):
@@ -134,11 +138,10 @@ class Uploading(Classifying):
             return hashlib.file_digest(file, "sha256").hexdigest() == entries[0].identity
         return False
 
-    def judge_again(self, entries: list[Entry]) -> tuple[list[Verdict | None], set[str]]:
-        ids = [entry.line["id"] for entry in entries]
-        red = {entry.line["id"] for entry in entries if entry.line["tlp"] == Tlp.RED}
-        found = current_verdicts(self.session, set(ids), red, self.local)
-        return [found.get(sample_id) for sample_id in ids], set()
+    def tell_changes(self, on_change: Callable[[Change], object]) -> None:
+        reading = Reading(self.session, self._cursor)
+        reading.run(on_change, wait=False, local=self.local)
+        reading.save()
 
     def _check_options(self) -> None:
         given = self._options

@@ -6,7 +6,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from itertools import groupby
@@ -26,7 +26,8 @@ from malkin_core.errors import (
 )
 from malkin_core.readers.discovery import STANDARD_INPUT
 from malkin_core.wire.coding import plain
-from malkin_owner.results import Result
+from malkin_core.wire.verdicts import Verdict
+from malkin_owner.results import Change, Result
 from malkin_owner.watching.arrivals import Arrivals
 from malkin_owner.watching.journal import Entry, Journal, Line, open_journal
 from malkin_owner.watching.judging import Classifying, Judged, Models, model_name
@@ -149,6 +150,7 @@ class _Watcher:
             models = self._judge.models()
             self._models = replace(models, readiness=f"{self._run_id} {models.readiness}")
             self._arrivals.again(self._journal.failed(self._models.readiness))
+            self._judge.tell_changes(self._note_change)
             self._next_look_at_models = time.monotonic() + MODELS_SECONDS
         ready = self._arrivals.complete(_FILES_A_ROUND, wait_for_writers=wait_for_writers)
         self._journal.mark_gone(self._arrivals.gone)
@@ -192,8 +194,7 @@ class _Watcher:
         entries, lines = [], []
         for result, tensor in judged:
             member, identity = result.path[len(path) :], _identity(result, tensor, stamp)
-            kind = result.kind if tensor or result.id else None
-            model = kind and model_name(kind, result.local)
+            model = model_name(result.kind, result.local) if result.kind and tensor else None
             state, line = self._models.states.get(model or "", ""), result.to_json()
             entries.append(Entry(name, member, identity, model, state, line, tensor))
             if (old := before.get((member, identity))) is None:
@@ -207,26 +208,31 @@ class _Watcher:
         self._hand_over()
 
     def _ask_again(self) -> bool:
-        """Ask about some samples whose model has changed. Return whether there were any."""
+        """Ask about some tensors whose model has changed. Return whether there were any."""
         for model, state in self._models.states.items():
-            if self._stop.is_set() or not (
-                due := self._journal.due(model, state, _SAMPLES_A_ROUND)
-            ):
-                continue
-            verdicts, read_again = self._judge.judge_again(due)
-            entries, lines = [], []
-            for entry, verdict in zip(due, verdicts, strict=True):
-                line = entry.line | {"path": f"{self._path(entry.name)}{entry.member}"}
-                if verdict:
-                    line |= plain(verdict)
-                    is_local = line["local"] or self._judge.local
-                    lines += _change(entry.line, line | {"local": is_local})
-                entries.append(replace(entry, asked_under=state, line=line))
-            self._journal.update(entries, lines, read_again)
-            self._arrivals.again(read_again)
-            self._hand_over()
-            return True
+            if due := self._journal.due(model, state, _SAMPLES_A_ROUND):
+                verdicts, read_again = self._judge.judge_again(due)
+                self._update([replace(one, asked_under=state) for one in due], verdicts, read_again)
+                self._arrivals.again(read_again)
+                return True
         return False
+
+    def _note_change(self, change: Change) -> None:
+        if entries := self._journal.stored_as(change.id):
+            self._update(entries, [change.verdict] * len(entries), ())
+
+    def _update(
+        self, entries: list[Entry], verdicts: Sequence[Verdict | None], read_again: Collection[str]
+    ) -> None:
+        updated, lines = [], []
+        for entry, verdict in zip(entries, verdicts, strict=True):
+            line = entry.line | {"path": f"{self._path(entry.name)}{entry.member}"}
+            if verdict:
+                line |= plain(verdict)
+                lines += _change(entry.line, line | {"local": line["local"] or self._judge.local})
+            updated.append(replace(entry, line=line))
+        self._journal.update(updated, lines, read_again)
+        self._hand_over()
 
     def _path(self, name: str) -> Path:
         path = self._folder / name
