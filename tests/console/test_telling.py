@@ -14,6 +14,8 @@ from malkin_worker.jobs import stages
 from tests.console.test_families import confirm
 from tests.console.test_pages import store
 from tests.console.visiting import Visitor
+from tests.support.consortium import threaded_consortium
+from tests.support.old_store import first_release_store
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_samples_under_an_old_codec_call_for_a_sync(sqlite_consortium):
     [change] = [
         e for e in sqlite_consortium.admin.get("/admin/audit") if e["action"] == "set-codec"
     ]
-    assert (change["detail"]["was"], change["detail"]["id"]) == (
+    assert (change["detail"]["old_id"], change["detail"]["id"]) == (
         starter_codec(Kind.X86).id,
         other.id,
     )
@@ -178,3 +180,13 @@ def test_a_family_keeps_its_colour_and_a_stale_map_says_so(sqlite_consortium, mo
 def test_hundreds_of_names_rarely_share_a_mark():
     names = [f"Family.{number}" for number in range(300)]
     assert len({(marks.colour(name), marks.shape(name)) for name in names}) > 285
+
+
+def test_a_job_from_before_the_upgrade_keeps_its_outcome(tmp_path, database_url):
+    with first_release_store(tmp_path, database_url) as insert:
+        report = {"x86": {"promoted": False, "reason": "too little was stored"}}
+        job = {"id": "0" * 16, "task": "retrain", "kinds": ["x86"], "state": "succeeded"}
+        insert("jobs", **job, force=False, revisions={}, stages={}, report=report, created_at=1)
+    with threaded_consortium(tmp_path, database_url) as upgraded:
+        text = words(Visitor(upgraded, "admin").get("/training").text)
+    assert "No new x86 model. Too little was stored." in text

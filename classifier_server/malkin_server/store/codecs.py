@@ -22,7 +22,7 @@ def add_kind(connection: sa.Connection, codec: Codec) -> None:
 def activate(connection: sa.Connection, actor: str, codec: Codec) -> None:
     """Make this the codec of new uploads. The served model keeps its own."""
     _add(connection, codec)
-    facts = {"id": codec.id, "was": kinds.states(connection)[codec.kind].codec_id}
+    facts = {"id": codec.id, "old_id": kinds.states(connection)[codec.kind].codec_id}
     kinds.update(connection, codec.kind, codec_id=codec.id)
     audit.record(connection, actor, "set-codec", kind=codec.kind, method=codec.method, **facts)
 
