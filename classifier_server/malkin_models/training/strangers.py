@@ -22,7 +22,7 @@ _TELLING_FAMILIES, _TELLING_GROUPS = 8, 1000
 # The least floor, what full doubt adds to it, and what it adds for each share of confused samples.
 _LEAST, _FOR_DOUBT, _FOR_CONFUSION = 0.46, 0.25, 2.0
 # Only strangers that were seen to score higher raise a floor above this.
-_MOST_CAUTIOUS = 0.79
+_MOST_CAUTIOUS = 0.8
 
 
 @dataclass(frozen=True, eq=False)
