@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from malkin_core.codecs.codec import Codec
+from malkin_core.codecs.codec import Codec, starter_codec
 from malkin_core.codecs.learning import learn_codec
 from malkin_core.codecs.tensor import dequantise
 from malkin_core.container import pack, unpack
@@ -101,8 +101,10 @@ class Bench:
         return self.settings(seed=seed, max_bytes=sys.maxsize, **changes)
 
     def codec(self, rows: Integers, side: int | None = None) -> Codec:
-        """The codec that `malkin admin codec learn` makes of these rows."""
+        """The codec that `malkin admin codec learn` makes of these rows, or the starter."""
         corpus = self.corpus
+        if self.options.starter_codec and side is None:
+            return starter_codec(corpus.kind)
 
         def compute() -> bytes:
             return learn_codec(lambda: corpus.labelled(rows), corpus.kind, side).to_bytes()

@@ -32,6 +32,7 @@ EVALUATION = _group(
     ("left-out", "unknown:left_out", "Each family as a stranger"),
     ("benign", "unknown:benign", "Programs that are no malware"),
     ("new-family", "unknown:new_family", "A refit after five uploads"),
+    ("campaigns", "unknown:campaigns", "Clusters of twenty samples of a new family"),
     ("ten-samples", "few_samples:ten_samples", "Ten samples a family"),
     ("augmentation", "few_samples:augmentation", "What the CVAE-GAN adds"),
     ("sharing", "consortium:sharing", "Five owners, alone and together"),
@@ -114,6 +115,7 @@ class LabOptions:
     seeds: int = 10
     subsample: int | None = None
     benign: Sequence[Path] = ()
+    starter_codec: bool = False
     side: Sequence[int] = ()
     noise: Sequence[float] = ()
     family_size: Sequence[int] = ()

@@ -11,6 +11,7 @@ from malkin_lab.evaluation import accuracy, consortium, few_samples, unknown
 from malkin_lab.papers import csmc, demi
 from malkin_lab.tensors import SERVED
 from malkin_lab.yardsticks import YARDSTICKS
+from malkin_models.serving.line import Line
 from malkin_models.serving.model import Model
 from tests.evaluation.conftest import DISTINCT, ODD_FAMILY, bench_on, write_corpus
 
@@ -161,3 +162,15 @@ def test_a_corpus_of_pictures(tmp_path):
     assert set(accuracy.accuracy(bench).figures["errors"].values()) == {0}
     with pytest.raises(NotApplicableError, match="no instructions"):
         accuracy.robustness(bench)
+
+
+def test_a_campaign_is_found_unless_it_gets_another_familys_name(kernel, monkeypatch):
+    monkeypatch.setattr(unknown, "_CAMPAIGN", 12)
+    assert {found.value for found in unknown.campaigns(kernel).figures.values()} == {100}
+    monkeypatch.setattr(Line, "needed", lambda _, best, __: np.full(len(best), -1))
+    assert {found.value for found in unknown.campaigns(kernel).figures.values()} == {0}
+
+
+def test_the_starter_codec_can_take_the_learned_ones_place(kernel, corpus, out):
+    starter = bench_on(corpus, out, starter_codec=True)
+    assert [bench.trials[0].codec.method for bench in (kernel, starter)] == ["learned", "starter"]

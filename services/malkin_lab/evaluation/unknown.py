@@ -10,18 +10,21 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from malkin_core.labels.labelling import list_inputs
+from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
 from malkin_lab.bench import Bench, NotApplicableError, Trial, extent
 from malkin_lab.corpus import read_samples
 from malkin_lab.report import Section, Table
 from malkin_lab.scores import Estimate, share
 from malkin_lab.yardsticks import PLAIN_KERNEL
-from malkin_models.arrays import Floats, Integers, scramble
+from malkin_models.arrays import Floats, Integers, Mask, scramble
+from malkin_models.serving.grouping import group_points
 from malkin_worker import pipeline
 
 _REJECTED = 5  # Per cent of known samples.
 _SYSTEM_PROGRAMS = Path("/usr/bin")
 _BENIGN_FILES, _BENIGN_BYTES = 500, 8 << 20
 _UPLOADS = 5
+_CAMPAIGN, _CAMPAIGN_DRAWS, _PURITY = 20, 20, 0.9
 _MOST_LEFT_OUT = 10
 _COLUMNS = {
     "caught": "Caught as served",
@@ -122,6 +125,41 @@ def new_family(bench: Bench) -> Section:
         [Table(["Family", "Likeliest", "Named", "Accuracy on the others", "Refit, CPU s"], rows)],
         figures=figures,
     )
+
+
+def campaigns(bench: Bench) -> Section:
+    figures = {
+        bench.corpus.families[family]: share(_clustered(trial, family))
+        for family, trial in _without_each_family(bench)
+        if (bench.corpus.scored & (bench.corpus.labels == family)).sum() >= _CAMPAIGN
+    }
+    if not figures:
+        raise NotApplicableError(f"no family has {_CAMPAIGN} distinct samples")
+    return Section(
+        "Small campaigns",
+        [
+            f"{_CAMPAIGN} samples of a family that the codec and the model never saw arrive among "
+            "the fold's other samples, and all that get no name are clustered. The campaign is "
+            f"found if a cluster holds half of it and is {_PURITY:.0%} pure. There are "
+            f"{_CAMPAIGN_DRAWS} draws of each family."
+        ],
+        [Table(["Family", "Found"], [[*row] for row in figures.items()])],
+        figures=figures,
+    )
+
+
+def _clustered(trial: Trial, family: int) -> Mask:
+    bench, model = trial.bench, trial.fit().model
+    rows = np.flatnonzero(bench.corpus.scored & (bench.corpus.labels == family))
+    own, others = (bench.encode(trial.codec, one).dataset().values() for one in (rows, trial.test))
+    others, found = others[~model.predict(others).known], []
+    for seed in range(_CAMPAIGN_DRAWS):
+        drawn = np.random.default_rng(seed).permutation(own)[:_CAMPAIGN]
+        drawn = drawn[~model.predict(drawn).known]
+        points = model.metric.directions(np.concatenate([drawn, others]))
+        members = [group < len(drawn) for group in group_points(points, DEFAULT_CLUSTER_SIZE)]
+        found.append(any(2 * its.sum() >= _CAMPAIGN and its.mean() >= _PURITY for its in members))
+    return np.array(found)
 
 
 def _without_each_family(bench: Bench) -> Iterator[tuple[int, Trial]]:

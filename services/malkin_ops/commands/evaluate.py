@@ -47,6 +47,9 @@ def evaluate(
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Draws of ten samples a family.")] = 10,
     kernel_only: KernelOnly = False,
+    starter_codec: Annotated[
+        bool, typer.Option("--starter-codec", help="Use a new server's codec, and learn none.")
+    ] = False,
     benign: Annotated[
         list[Path] | None,
         typer.Option(metavar="DIR", exists=True, help="Benign programs; by default /usr/bin."),
@@ -71,7 +74,9 @@ def evaluate(
     if corpus is None:
         raise InputError("give --corpus DIR, a folder with a folder of samples for each family")
     common = corpus, manifest, kind, device, effort, kernel_only
-    options = LabOptions(*common, folds, seeds, subsample, benign or ())
+    options = LabOptions(
+        *common, folds, seeds, subsample, benign or (), starter_codec=starter_codec
+    )
     _run(EVAL, experiments or [], options, out, as_json)
 
 
