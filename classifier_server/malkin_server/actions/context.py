@@ -172,20 +172,24 @@ class User:
     @contextmanager
     def write(self, then: Callable[[], object] = lambda: None) -> Iterator[Connection]:
         """Run a write transaction. `then` refreshes a cache once it has committed."""
-        with self.server.database.write() as connection:
-            audit.attribute(connection, self.name, self.caller.user, self.caller.label)
+        with self._write() as (connection, _):
             yield connection
         then()
 
     @contextmanager
     def write_access(self) -> Iterator[tuple[Connection, Caller]]:
-        """Run a transaction that gives or takes access, and yield the caller as it is now.
+        """Run a transaction that gives or takes access, and yield the caller as it is now."""
+        with self._write() as (connection, caller):
+            yield connection, caller
+        self.server.access.forget()
 
-        `self.caller` comes from a cache, and access that has just ended must leave no successor.
-        """
-        with self.write(then=self.server.access.forget) as connection:
+    @contextmanager
+    def _write(self) -> Iterator[tuple[Connection, Caller]]:
+        with self.server.database.write() as connection:
+            # `self.caller` comes from a cache, and access that has just ended must change nothing.
             caller = accounts.look_up_again(connection, self.caller)
-            User(self._server, caller).require(self._needed)
+            caller.scope.require(self._needed)
+            audit.attribute(connection, self.name, caller.user, caller.label)
             yield connection, caller
 
 

@@ -61,6 +61,9 @@ class Gate:
             await self._read_body(receive, limit, body)
             unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
             with self._turn():
+                if body and "user" in scope.get("state", {}):
+                    # The token may have ended while the body arrived.
+                    scope["state"]["user"] = await self._user(_bearer_token(scope))
                 await self._app(scope, replay_body, send_noting_status)
         except ClientDisconnect:
             pass
@@ -93,18 +96,13 @@ class Gate:
         if path in PUBLIC_PATHS or f"{path}/".startswith(f"{CONSOLE_PATH}/"):
             limit = MAX_PUBLIC_BODY_BYTES
         else:
-            scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-            if scheme.lower() != "bearer" or not token.strip():
-                raise AuthenticationError("send your token as `Authorization: Bearer TOKEN`")
-            if path == METRICS_PATH and self._server.access.is_metrics_token(token.strip()):
+            token = _bearer_token(scope)
+            if path == METRICS_PATH and self._server.access.is_metrics_token(token):
                 return 0
-            caller = await self._server.access.authenticate(token.strip())
-            if caller.is_session:
-                raise AuthenticationError("a console session is not a token for the API")
-            user = User(self._server, caller)
+            user = await self._user(token)
             if path == METRICS_PATH:
                 user.require_admin()
-            self._server.access.admit(caller)
+            self._server.access.admit(user.caller)
             scope.setdefault("state", {}).update(user=user)
             limit = MAX_BODY_BYTES
         if int(headers.get(b"content-length", 0)) > limit:
@@ -112,6 +110,12 @@ class Gate:
         if headers.get(b"content-encoding", b"identity").lower() != b"identity":
             raise InputError("send the body without a content encoding")
         return limit
+
+    async def _user(self, token: str) -> User:
+        caller = await self._server.access.authenticate(token)
+        if caller.is_session:
+            raise AuthenticationError("a console session is not a token for the API")
+        return User(self._server, caller)
 
     async def _read_body(self, receive: Receive, limit: int, body: bytearray) -> None:
         loop = asyncio.get_running_loop()
@@ -138,6 +142,14 @@ def problem_response(error: Exception) -> Response:
     problem, headers = describe_error(error)
     headers["X-Content-Type-Options"] = "nosniff"
     return Response(encode(problem), problem.status, headers, PROBLEM_TYPE)
+
+
+def _bearer_token(scope: Scope) -> str:
+    header: bytes = dict(scope["headers"]).get(b"authorization", b"")
+    scheme, _, token = header.decode("latin-1").partition(" ")
+    if scheme.lower() != "bearer" or not token.strip():
+        raise AuthenticationError("send your token as `Authorization: Bearer TOKEN`")
+    return token.strip()
 
 
 def _overloaded() -> UnavailableError:
