@@ -24,12 +24,14 @@ import sqlalchemy as sa
 from benchmarks.fleet import Fleet, fleet
 from malkin_core.codecs.codec import starter_codec
 from malkin_core.kinds import Kind
+from malkin_core.wire.changes import UNKNOWN, name_of
 from malkin_core.wire.training import Job, JobState, NewModel
 from malkin_ops.local_server import isolated_environment
-from malkin_server.store import jobs, kinds, models, schema
+from malkin_server.store import jobs, kinds, models, schema, schema_changes, schema_ledger, sweeps
 from tests.support.consortium import family_name, wait_until
 from tests.support.postgres import Postgres, running_postgres
 from tests.support.routes import as_text
+from tests.support.teams import colleague
 
 VICTIMS = {
     "upload": ("owner", "server"),
@@ -37,18 +39,31 @@ VICTIMS = {
     "withdrawal": ("owner", "server", "worker"),
     "retraining": ("worker", "server"),
     "promotion": ("worker", "server"),
+    "sweep": ("worker", "server"),
+    "changes": ("owner", "server"),
 }
 _FAMILIES = (0, 2, 4)
+# Another account teaches this family and withdraws it by turns, so that verdicts change.
+_HUNTED_FAMILY = 6
 
 
 class Trial:
-    """`acknowledged` and `withdrawn` hold only what the owner's command has reported."""
+    """`acknowledged`, `withdrawn` and `told` hold only what the `owner` command has reported.
+
+    The owner uploads and withdraws. Its colleague's machine follows the paths and the changed
+    verdicts, and `told` is the last that it heard of each sample. `hunted` samples have no label.
+    """
 
     def __init__(self, running: Fleet, seed: int, postgres: Postgres | None = None) -> None:
         self.fleet, self.postgres, self.random = running, postgres, random.Random(seed)
         self.server, self.worker = running.server(), running.worker("--no-auto-train")
         self.consortium = running.consortium()
         self.owner = self.consortium.join("acme")
+        self.colleague = colleague(self.consortium, self.owner, "colleague")
+        self.teacher = self.consortium.join("teacher")
+        hunted = self.owner.upload(self.consortium.listings([_HUNTED_FAMILY], range(50, 55)))
+        self.hunted = {str(result.path): result.id for result in hunted}
+        self.told = dict.fromkeys(self.hunted.values(), UNKNOWN)
         self.acknowledged: dict[str, str] = {}
         self.withdrawn: dict[str, bytes] = {}
         self.kills: Counter[tuple[str, str]] = Counter()
@@ -76,6 +91,7 @@ class Trial:
         self.consortium.admin.send("POST", "/admin/codecs", content=codec.to_bytes())
         self._owner_does("sync", victim, "sync")
         assert all(sample.synced for sample in self.owner.samples()), "a sync left samples out"
+        self.teacher.sync()
 
     def withdrawal(self, victim: str) -> None:
         if len(self.acknowledged) < 20:
@@ -110,18 +126,39 @@ class Trial:
     def promotion(self, victim: str) -> None:
         self.retraining(victim, "promotion")
 
+    def sweep(self, victim: str | None) -> None:
+        """Change the hunted samples' verdicts, which the worker must then store unasked."""
+        if taught := [sample.id for sample in self.teacher.samples()]:
+            self.teacher.withdraw(taught)
+        else:
+            self.teacher.upload(self.consortium.listings([_HUNTED_FAMILY]), family_from_dir=True)
+        before = self._served_version()
+        job_id = self.consortium.admin.post("/admin/retrain")["id"]
+        _poll(lambda: self._served_version() != before or not self._job(job_id).is_active)
+        self._strike("sweep", victim, self._is_sweep_due)
+        names = self._check_stored_verdicts()
+        is_named = {names[id_] == family_name(_HUNTED_FAMILY) for id_ in self.hunted.values()}
+        assert (not taught) in is_named, "no verdict has changed, so nothing was tried"
+
+    def changes(self, victim: str | None) -> None:
+        self.sweep(None)
+        self._hear_changes(victim)
+
     def check(self, complete: bool) -> None:
         """`complete` means that no upload or withdrawal is half done."""
+        # First, since the owner's machine would send what it still owes at its next contact.
+        self._check_shared_ledger(complete)
         stored = {sample.id: sample.family for sample in self.owner.samples()}
         for path, sample_id in self.acknowledged.items():
             assert stored.get(sample_id) == Path(path).parent.name, f"{path} was lost"
         assert not stored.keys() & self.withdrawn.keys(), "a withdrawn sample has returned"
         if complete:
-            assert len(stored) == len(self.acknowledged), "a sample is stored twice"
+            assert len(stored) == len(self._paths()), "a sample is stored twice"
         assert self.owner.account().samples == len(stored), "the quota's count is wrong"
+        everyones = len(stored) + self.teacher.account().samples
         with self.consortium.database.read() as connection:
             with_tensors = sa.select(sa.func.count(schema.tensors.c.sample.distinct()))
-            assert connection.scalar(with_tensors) == len(stored), "a sample lacks its tensor"
+            assert connection.scalar(with_tensors) == everyones, "a sample lacks its tensor"
             if version := kinds.states(connection)[Kind.X86].model_version:
                 models.load(connection, version)
         if version:
@@ -138,11 +175,49 @@ class Trial:
         assert not actions["drop-damaged-model"], "a model was half written"
         published = sum(isinstance(job.report.get(Kind.X86), NewModel) for job in ended)
         assert actions["promote-model"] + actions["reject-model"] == published
+        self._hear_changes(None)
         assert not self.server.logged("a request failed")
         self.check(complete=True)
 
+    def _check_shared_ledger(self, complete: bool) -> None:
+        """Each stored sample has one entry, which the colleague can read, and no other has any."""
+        entries, samples = schema_ledger.ledger_entries.c, schema.samples.c
+        with self.consortium.database.read() as connection:
+            shared = connection.scalars(sa.select(entries.id).where(~entries.is_erasure)).all()
+            stored = set(connection.scalars(sa.select(samples.id)))
+        assert len(shared) == len(set(shared)), "a path is shared twice"
+        assert stored.issuperset(shared), "a withdrawn sample's path is still on the server"
+        seen = {path: sample.id for sample in self.colleague.samples() for path in sample.paths}
+        if complete:
+            assert seen == self._paths(), "the colleague does not see the owner's paths"
+        kept = self.colleague.ledger.files(list(self.withdrawn))
+        assert not any(kept.values()), "the colleague keeps a withdrawn sample's path"
+
+    def _check_stored_verdicts(self) -> dict[str, str]:
+        """Once the worker rests, they are the served model's. Return those, by sample id."""
+        wait_until(self._is_at_rest)
+        verdicts = schema_changes.verdicts.c
+        with self.consortium.database.read() as connection:
+            rows = connection.execute(sa.select(verdicts.id, verdicts.name)).all()
+        self.consortium.admin.get("/readyz")
+        paths = self._paths()
+        results = self.owner.classify_many(list(paths))
+        names = {paths[str(result.path)]: name_of(result.verdict) for result in results}
+        assert names.items() <= {(row.id, row.name) for row in rows}, "a stored verdict is stale"
+        assert not self.withdrawn.keys() & {row.id for row in rows}, "a withdrawal left a verdict"
+        return names
+
+    def _hear_changes(self, victim: str | None) -> None:
+        """A call that is cut short loses no change, and one that ends leaves none to repeat."""
+        names = self._check_stored_verdicts()
+        self._owner_does("changes", victim, "changes", "--json", "--wait")
+        told = {id_: name for id_, name in self.told.items() if id_ not in self.withdrawn}
+        assert told.items() <= names.items(), "a changed verdict was never reported"
+        assert not list(self.colleague.changes(peek=True)), "a change is reported again"
+
     def _owner_does(self, activity: str, victim: str | None, *arguments: object) -> None:
         """Run the command and, if it is killed or gives up, check the store and run it again."""
+        machine = self.colleague if activity == "changes" else self.owner
         output = self.fleet.folder / "owner.out"
         with output.open("wb") as file:
             owner = subprocess.Popen(
@@ -150,15 +225,18 @@ class Trial:
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
-                env=isolated_environment(MALKIN_OWNER_HOME=self.owner.home.path),
+                env=isolated_environment(MALKIN_OWNER_HOME=machine.home.path),
             )
         with suppress(psutil.Error):
             _poll(lambda: owner.poll() is not None or psutil.Process(owner.pid).net_connections())
         self._strike(activity, victim, lambda: owner.poll() is None, owner)
         status, text = owner.wait(), output.read_text()
         for result in (json.loads(line) for line in text.split("\n")[:-1] if line[:1] == "{"):
-            known = self.acknowledged.setdefault(result["path"], result["id"])
-            assert known == result["id"], "a sample is stored twice"
+            if activity == "changes":
+                self.told[result["id"]] = result["family"] or UNKNOWN
+            else:
+                known = self.acknowledged.setdefault(result["path"], result["id"])
+                assert known == result["id"], "a sample is stored twice"
         if status == 0 or (activity == "withdrawal" and not self._ledger_knows(arguments[1])):
             return
         assert victim, text
@@ -193,6 +271,22 @@ class Trial:
             process.kill()
             process.start()
         self.fleet.await_servers()
+
+    def _paths(self) -> dict[str, str]:
+        return self.acknowledged | self.hunted
+
+    def _served_version(self) -> int | None:
+        with self.consortium.database.read() as connection:
+            return kinds.states(connection)[Kind.X86].model_version
+
+    def _is_sweep_due(self) -> bool:
+        with self.consortium.database.read() as connection:
+            return bool(sweeps.due(connection, [Kind.X86]))
+
+    def _is_at_rest(self) -> bool:
+        with self.consortium.database.read() as connection:
+            is_training = bool(jobs.active(connection))
+        return not (is_training or self._withdrawals_pending() or self._is_sweep_due())
 
     def _ledger_knows(self, path: object) -> bool:
         return bool(self.owner.ledger.ids_under(str(path)))

@@ -5,6 +5,7 @@ from benchmarks import faults
 
 def test_kills_on_sqlite(tmp_path):
     plan = [("upload", "server"), ("sync", "owner"), ("promotion", "worker")]
+    plan += [("changes", "owner")]
     assert faults.run(tmp_path, plan, seed=1).kills == dict.fromkeys(plan, 1)
 
 
