@@ -321,3 +321,13 @@ def test_a_released_ledger_is_shared_by_its_next_list_and_survives_a_backup(rele
     restore(ServerHome(tmp_path / "after" / "server"), None, tmp_path / "backup.zip")
     with threaded_consortium(tmp_path / "after") as after, moved_to(after, new) as colleague:
         assert {sample.id: sample.paths for sample in colleague.samples()} == expected
+
+
+def test_a_colleagues_newest_paths_count_without_a_list_first(team):
+    for ask in (
+        lambda path: team.second.similar(path)[0].paths == [str(path)],
+        lambda path: path.unlink() or team.second.relabel(path, "B") == 1,
+        lambda path: path.unlink() or len(team.second.withdraw(team.folder)) == 3,
+    ):
+        team.first.upload(path := team.files.pop())
+        assert ask(path)
