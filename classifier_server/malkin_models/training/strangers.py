@@ -8,7 +8,7 @@ from malkin_models.arrays import Floats, Integers, Mask, root_weights, rows_by
 from malkin_models.serving.line import FAMILIAR, Line
 
 # Real strangers pass more often than the server's own, whose families have shaped the metric.
-_RESERVE = 0.9
+_RESERVE = 0.75
 # Families of this many groups get a line of their own, which no number of small ones can lower.
 _LARGE = 10
 # A smaller one's floor may be lower by this much, from this size on, while all such families
