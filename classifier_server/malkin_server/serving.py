@@ -27,9 +27,10 @@ from malkin_server.runtime.home import ServerHome
 from malkin_server.runtime.listener import Listener
 from malkin_server.runtime.opening import open_database
 from malkin_server.runtime.upkeep import repeat
-from malkin_server.store import accounts
+from malkin_server.store import accounts, notes
 from malkin_server.store.database import Database
 
+_ERASING_SECONDS = 600
 _MODEL_POLL_SECONDS = 0.5
 _INDEX_POLL_SECONDS = 1.0
 _CONTACT_POLL_SECONDS = 0.5
@@ -118,6 +119,7 @@ class Service:
         repeat(self._server.inference.refresh, _MODEL_POLL_SECONDS, self._stopped)
         repeat(self._server.similarity.catch_up, _INDEX_POLL_SECONDS, self._stopped)
         repeat(self.load_certificate, _CERTIFICATE_POLL_SECONDS, self._stopped)
+        repeat(lambda: notes.erase_old(self._server.database), _ERASING_SECONDS, self._stopped)
         repeat(self._claim_contact, _CONTACT_POLL_SECONDS, self._stopped)
         try:
             self._uvicorn.run([self._listener])

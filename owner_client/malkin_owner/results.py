@@ -190,13 +190,17 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Neighbour:
-    """A similar sample. Another owner's has no `id` or `paths`, and a coarse `distance`."""
+    """A similar sample. Another owner's has no `id` or `paths`, and a coarse `distance`.
+
+    Its `reference`, for leaving its holder a note, is another one in each search.
+    """
 
     own: bool
     family: str | None
     distance: float
     id: str | None
     paths: list[str]
+    reference: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

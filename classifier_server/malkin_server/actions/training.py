@@ -70,7 +70,7 @@ def upgrade_codecs(admin: User) -> list[wire.CodecsInUse]:
         newer = {
             codec.kind: new
             for codec in codecs.current(connection)
-            if (new := upgraded(codec)).version != codec.version
+            if (new := upgraded(codec)).id != codec.id
         }
         for round_ in round_state.all_open(connection):
             if round_.kind in newer:

@@ -11,10 +11,19 @@ from malkin_core.kinds import FIRST_KINDS, Kind
 from malkin_core.wire import verdicts as wire
 from malkin_core.wire.accounts import Scope
 from malkin_models.serving.grouping import MAX_UNKNOWN
-from malkin_server.actions.context import AfterId, AllKinds, PageSize, User, admin_only, each, needs
+from malkin_server.actions.context import (
+    AfterId,
+    AllKinds,
+    PageSize,
+    SampleId,
+    User,
+    admin_only,
+    each,
+    needs,
+)
 from malkin_server.analysis import emerging
 from malkin_server.runtime.inference import judge
-from malkin_server.store import sample_lists, stored_tensors
+from malkin_server.store import neighbours, sample_lists, stored_tensors
 
 # A search may read the whole index, so it costs this many tensors of the caller's rate limit.
 _SEARCH_COST = 100
@@ -53,6 +62,14 @@ def similar(user: User, body: bytes | wire.TensorBatch, limit: Neighbours = 10) 
         tensors = [Tensor.from_bytes(body)]
     user.charge(_SEARCH_COST)
     return user.server.similarity.search(user.id, tensors, limit)
+
+
+@needs(Scope.UPLOAD)
+def similar_to_stored(user: User, id: SampleId, limit: Neighbours = 10) -> wire.Matches:
+    """The nearest own samples, and others' green ones, to one of the caller's. It is left out."""
+    number, tensors = user.fetch(neighbours.tensors_of, user.caller, id)
+    user.charge(_SEARCH_COST)
+    return user.server.similarity.search(user.id, tensors, limit, leave_out=number)
 
 
 @needs(Scope.UPLOAD)

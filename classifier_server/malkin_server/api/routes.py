@@ -117,9 +117,9 @@ ROUTES = {
         Route("POST", "/sync/files", samples.claim_files),
     ],
     "codecs and models": [
-        Route("GET", "/codecs", needs(Scope.CLASSIFY)(training.codecs_in_use)),
-        Route("GET", "/codecs/{id}", needs(Scope.CLASSIFY)(training.get_codec)),
-        Route("GET", "/models", needs(Scope.CLASSIFY)(training.list_models)),
+        Route("GET", "/codecs", training.codecs_in_use),
+        Route("GET", "/codecs/{id}", training.get_codec),
+        Route("GET", "/models", training.list_models),
         Route("GET", "/portable", portable.portable_offer),
         Route("GET", "/portable/{kind}", portable_model, answer=bytes),
     ],

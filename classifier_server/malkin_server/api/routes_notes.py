@@ -1,10 +1,10 @@
 """The routes of notes, and of a stored sample's neighbours."""
 
-from malkin_server.actions import neighbours, notes
+from malkin_server.actions import notes, verdicts
 from malkin_server.api.routing import Route
 
 ROUTES: dict[str, list[Route]] = {
-    "analysis": [Route("GET", "/samples/{id}/similar", neighbours.similar_to_stored)],
+    "analysis": [Route("GET", "/samples/{id}/similar", verdicts.similar_to_stored)],
     "notes": [
         Route("GET", "/notes/counts", notes.count_notes),
         Route("POST", "/notes/sent", notes.ask),

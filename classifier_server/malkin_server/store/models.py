@@ -148,6 +148,7 @@ def serve(connection: sa.Connection, actor: str, version: int) -> None:
     if chosen.serving:
         return
     load(connection, version)
+    old = kinds.states(connection)[kind].model_version
     later = sa.exists().where(models.c.kind == kind, models.c.promoted, models.c.version > version)
     kinds.update(
         connection,
@@ -159,7 +160,7 @@ def serve(connection: sa.Connection, actor: str, version: int) -> None:
         refitted_revision=chosen.trusted_revision,
     )
     jobs.abandon_kind(connection, kind, f"the admin chose model {version} meanwhile")
-    audit.record(connection, actor, "serve-model", kind=kind, version=version)
+    audit.record(connection, actor, "serve-model", kind=kind, version=version, old_version=old)
 
 
 def replace_damaged(connection: sa.Connection, kind: Kind) -> None:
@@ -180,7 +181,7 @@ def replace_damaged(connection: sa.Connection, kind: Kind) -> None:
     kinds.update(connection, kind, model_version=serving)
     connection.execute(models.delete().where(models.c.version == damaged))
     audit.record(connection, SERVER_ACTOR, "drop-damaged-model", version=damaged, serving=serving)
-    jobs.request_retraining(connection, SERVER_ACTOR, [kind])
+    jobs.request_retraining(connection, SERVER_ACTOR, [kind], cause="a damaged model")
 
 
 def _pending_withdrawals(

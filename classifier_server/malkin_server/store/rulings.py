@@ -187,7 +187,7 @@ def carry_out(connection: sa.Connection, actor: str, proposal: Proposal) -> Ruli
         )
         if proposal.action is RulingAction.RELEASE:
             quarantine.release(connection, proposal.subject, ruling_id, revision)
-            jobs.request_retraining(connection, SERVER_ACTOR, [kind])
+            jobs.request_retraining(connection, SERVER_ACTOR, [kind], cause="a released quarantine")
         else:
             _add_labels(connection, proposal, ruling_id, revision)
     families.register(connection, kind, {step.new for step in steps if step.new})

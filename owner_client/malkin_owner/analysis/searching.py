@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from malkin_core.codecs.codec import Codec, starter_codec
 from malkin_core.errors import InputError, NotAgreedError, NotFoundError
@@ -25,13 +25,6 @@ _SHA256_LENGTH = 64
 _ONLY_HERE = "this sample is red, so only the samples in this ledger were searched"
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class SharedNeighbour(Neighbour):
-    """Another owner's green sample. Its `reference`, for `ask`, is another one in each search."""
-
-    reference: str | None = field(default=None, compare=False)
 
 
 def similar(
@@ -142,9 +135,7 @@ def _nearest_first(
     paths = paths_of(session, [match.id for match in found.own if match.id])
     own = [Neighbour(True, m.family, m.distance, m.id, paths[m.id]) for m in found.own if m.id]
     own = sorted(own + red, key=lambda neighbour: neighbour.distance)
-    shared = [
-        SharedNeighbour(False, m.family, m.distance, None, [], m.reference) for m in found.shared
-    ]
+    shared = [Neighbour(False, m.family, m.distance, None, [], m.reference) for m in found.shared]
     return sorted([*own[:limit], *shared[:limit]], key=lambda neighbour: neighbour.distance)
 
 

@@ -21,11 +21,11 @@ from malkin_core.cli.terminal import (
 from malkin_core.errors import NotFoundError, UnreadableFileError
 from malkin_core.private_files import write_private
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
-from malkin_owner.analysis.searching import SharedNeighbour, is_id_or_hash
+from malkin_owner.analysis.searching import is_id_or_hash
 from malkin_owner.client import Client
 from malkin_owner.commands import LedgerOption, LocalOption, refuse_overwriting
 from malkin_owner.commands.agreeing import sending_client
-from malkin_owner.results import NEIGHBOURS, ExportFormat, Neighbour
+from malkin_owner.results import NEIGHBOURS, ExportFormat
 
 app = typer.Typer()
 
@@ -72,23 +72,19 @@ def similar(
     if as_json:
         for neighbour in neighbours:
             path = next(iter(neighbour.paths), None)
-            say_json(fields_of(neighbour) | {"path": path, "reference": _reference(neighbour)})
+            say_json(fields_of(neighbour) | {"path": path})
     elif neighbours:
         rows = [
             (f"{n.distance:.3f}", n.family, n.id, ", ".join(n.paths) or None)
             if n.own
-            else (f"~{n.distance:.1f}", n.family, "another owner's", _reference(n))
+            else (f"~{n.distance:.1f}", n.family, "another owner's", n.reference)
             for n in neighbours
         ]
         say_table(("DISTANCE", "FAMILY", "ID", "PATHS OR REFERENCE"), rows)
-        if any(map(_reference, neighbours)):
+        if any(n.reference for n in neighbours):
             note("To ask a holder to get in touch: owner ask REFERENCE TEXT")
     else:
         note("There is no sample of this kind to compare it with.")
-
-
-def _reference(neighbour: Neighbour) -> str | None:
-    return neighbour.reference if isinstance(neighbour, SharedNeighbour) else None
 
 
 @app.command(epilog=example("owner clusters", "owner clusters --min-size 3 --json"))

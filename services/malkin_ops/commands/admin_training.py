@@ -166,7 +166,7 @@ def _say_model(kind: Kind, model: NewModel) -> None:
     if model.quarantined:
         say(f"  {model.quarantined} samples wait in quarantine: see `malkin admin quarantine`")
     if conflicts := model.labels.conflicts:
-        say(f"  near-copies with conflicting labels: {len(conflicts)} groups (see --json)")
+        say(f"  {len(conflicts)} conflicts of labels: see `malkin admin conflicts`")
     for owner, labels in model.labels.owners.items():
         if labels.suspect:
             compared = f" of {labels.compared} compared" if labels.compared else ""

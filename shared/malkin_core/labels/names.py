@@ -35,7 +35,8 @@ _AS_REAL_NUMBER = re.compile(r"[0-9]{1,9}\.0+|[0-9](\.[0-9]+)?[eE]\+?0?[0-9]")
 AVCLASS_TAGS = re.compile(r"[^\s,|]+\|[0-9]+(,[^\s,|]+\|[0-9]+)*")
 _AVCLASS_CATEGORY = re.compile(r"(FAM|UNK|CLASS|BEH|FILE):")
 _MWDB_PREFIX = re.compile(
-    r"(?<![\w:])(ripped|contains|maybe|src|uploader|feed|runnable|archive|dump|script|yara|et):"
+    r"(?<![\w:])"
+    r"(malkin|ripped|contains|maybe|src|uploader|feed|runnable|archive|dump|script|yara|et):"
 )
 # Tags without a prefix that say what a file is or does, and not whose it is.
 _GENERIC = re.compile(
