@@ -131,7 +131,7 @@ def test_changes_come_in_pages_and_hold_what_verdicts_do(consortium):
     assert get("/changes/recent", search="%") == []
 
 
-def test_sqlite_uses_the_index_of_sweeps_for_them_and_not_to_look_up_ids(taught):
+def test_neither_a_batch_nor_a_withdrawal_makes_sqlite_read_the_whole_account(taught):
     consortium, own, plans = taught.consortium, holding(taught), []
 
     def explain(_connection, cursor, statement, parameters, _context, is_many):
@@ -152,7 +152,11 @@ def test_sqlite_uses_the_index_of_sweeps_for_them_and_not_to_look_up_ids(taught)
             )
     finally:
         sa.event.remove(consortium.database.engine, "before_cursor_execute", explain)
-    assert [plan for plan in plans if re.search(r"samples .*sweep", plan)] == []
+    assert [
+        plan
+        for plan in plans
+        if re.search(r"samples\S* USING [^(]*\((account_id|kind)=\?( AND kind=\?)?\)", plan)
+    ] == []
 
 
 def test_clusters_pass_over_the_samples_that_the_served_model_names(taught):

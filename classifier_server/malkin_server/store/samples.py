@@ -27,8 +27,12 @@ def belongs_to(caller: Caller, ids: Collection[str] | None = None) -> sa.ColumnE
 
     Every query by id uses this, so that to a caller others' samples do not exist.
     """
-    own = samples.c.account_id == caller.id
-    return own if ids is None else own & samples.c.id.in_(ids)
+    if ids is None:
+        return samples.c.account_id == caller.id
+    # Asked in one go, SQLite would rather read an index of all the account's samples.
+    own = samples.alias()
+    named = sa.select(own.c.number).where(own.c.account_id == caller.id, own.c.id.in_(ids))
+    return samples.c.number.in_(named)
 
 
 def named_by(

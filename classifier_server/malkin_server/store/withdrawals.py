@@ -20,7 +20,8 @@ def begin(
     connection: sa.Connection, kind: str, which: sa.ColumnElement[bool], revision: int
 ) -> None:
     """Erase these samples' sealed entries, and queue the retraining that makes models lose them."""
-    which = which & (samples.c.kind == kind)
+    # As an expression the kind has no index, which SQLite would read whole for a few samples.
+    which = which & (samples.c.kind + "" == kind)
     shared_ledger.erase(connection, which)
     if portable.teachers(connection, which):
         portable.renew(connection, kind, recall=True)
