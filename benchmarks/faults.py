@@ -27,7 +27,7 @@ from malkin_core.kinds import Kind
 from malkin_core.wire.changes import UNKNOWN, name_of
 from malkin_core.wire.training import Job, JobState, NewModel
 from malkin_ops.local_server import isolated_environment
-from malkin_server.store import jobs, kinds, models, schema, schema_changes, schema_ledger, sweeps
+from malkin_server.store import jobs, kinds, models, schema, sweeps
 from tests.support.consortium import family_name, wait_until
 from tests.support.postgres import Postgres, running_postgres
 from tests.support.routes import as_text
@@ -181,7 +181,7 @@ class Trial:
 
     def _check_shared_ledger(self, complete: bool) -> None:
         """Each stored sample has one entry, which the colleague can read, and no other has any."""
-        entries, samples = schema_ledger.ledger_entries.c, schema.samples.c
+        entries, samples = schema.ledger_entries.c, schema.samples.c
         with self.consortium.database.read() as connection:
             shared = connection.scalars(sa.select(entries.id).where(~entries.is_erasure)).all()
             stored = set(connection.scalars(sa.select(samples.id)))
@@ -196,7 +196,7 @@ class Trial:
     def _check_stored_verdicts(self) -> dict[str, str]:
         """Once the worker rests, they are the served model's. Return those, by sample id."""
         wait_until(self._is_at_rest)
-        verdicts = schema_changes.verdicts.c
+        verdicts = schema.verdicts.c
         with self.consortium.database.read() as connection:
             rows = connection.execute(sa.select(verdicts.id, verdicts.name)).all()
         self.consortium.admin.get("/readyz")

@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNERS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 
 
-@pytest.mark.parametrize("page", ["owners.md", "api.md", "analysis.md", "teams.md"])
+@pytest.mark.parametrize("page", ["owners.md", "api.md", "analysis.md", "teams.md", "pipelines.md"])
 def test_the_examples_run(sqlite_consortium, tmp_path, page):
     consortium, text = sqlite_consortium, (ROOT / "docs" / page).read_text()
     corpus = consortium.listings([0, 2])
@@ -89,8 +89,7 @@ def test_no_command_is_missing_from_the_table_of_lazy_commands(app):
 
 
 def test_the_api_page_lists_each_route_once(sqlite_consortium):
-    pages = (ROOT / "docs").glob("api*.md")
-    page = "".join(one.read_text().partition("## Routes")[2] for one in pages)
+    page = (ROOT / "docs" / "api.md").read_text().partition("## Routes")[2]
     listed = re.findall(r"`(GET|POST|PUT|PATCH|DELETE) (/\S*?)`", page)
     served = [(method, path) for method, path, _ in operations(sqlite_consortium.http())]
     assert sorted(listed) == sorted(served)

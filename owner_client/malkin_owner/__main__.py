@@ -4,7 +4,6 @@ import atexit
 import gc
 import os
 import sys
-from importlib import import_module
 
 from malkin_core.cli import terminal
 from malkin_core.cli.lazy import lazy_commands
@@ -22,11 +21,24 @@ COMMANDS = {
         "withdraw": "Erase samples from the server and from every model.",
         "sync": "Update your samples after a new codec or a restored backup.",
     },
+    "changes": {"changes": "Show your samples whose verdict changed since the last call."},
+    "disputes": {
+        "disputes": "Show your samples whose labels are in doubt or overruled, and why.",
+        "decline-name": "Stop unlabelled samples from training under the admin's name for them.",
+    },
     "analysis": {
         "similar": "Show the nearest stored samples.",
         "clusters": "Show which of your unknown samples belong together.",
         "name-cluster": "Label every sample of a cluster.",
         "export": "Write your samples' hashes, labels and current verdicts.",
+    },
+    "notes": {
+        "ask": "Ask whoever holds a neighbour, or a family, to get in touch.",
+        "notes": "Read and answer notes, and see the answers to yours.",
+    },
+    "pipelines": {
+        "watch": "Judge each file that arrives in a folder, and tell when a verdict changes.",
+        "karton": "Run a Karton service that tags samples in MWDB with their family.",
     },
     "models": {
         "model": "Show, pull, export or import the portable model.",
@@ -55,10 +67,6 @@ COMMANDS = {
         "new-token": "Make a token for a pipeline.",
     },
 }
-# `from malkin_owner import ...` would load the whole client.
-for _table in ("ledger", "changes", "notes", "pipelines", "settle"):
-    for _module, _more in import_module(f"malkin_owner.table_{_table}").COMMANDS.items():
-        COMMANDS.setdefault(_module, {}).update(_more)
 
 app = terminal.new_app(
     "Classify malware with a consortium. Your files stay here: only small tensors are sent.",

@@ -4,8 +4,10 @@ A method whose subpackage is slow to load imports it when called, so that the re
 """
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from datetime import date
 from functools import wraps
 from os import PathLike
 from pathlib import Path
@@ -23,19 +25,18 @@ from malkin_core.readers import read_sample
 from malkin_core.readers.passwords import Password, each_trying, trying
 from malkin_core.sample import Sample
 from malkin_core.wire.accounts import OwnAccount, Token
+from malkin_core.wire.filters import SampleFilter
 from malkin_core.wire.portable import PortableChoice
 from malkin_core.wire.samples import KeyCheck, Withdrawal
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE, Verdict
-from malkin_owner.client_changes import ChangesMethods
-from malkin_owner.client_ledger import LedgerMethods
-from malkin_owner.client_notes import NotesMethods
-from malkin_owner.client_pipelines import PipelinesMethods
-from malkin_owner.client_settle import SettleMethods
-from malkin_owner.client_team import TeamMethods
+from malkin_owner.notes import Notes
 from malkin_owner.results import (
+    DEFAULT_CURSOR,
     NEIGHBOURS,
     PAIRS,
+    Change,
+    Changes,
     Check,
     Clusters,
     Explanation,
@@ -50,17 +51,21 @@ from malkin_owner.results import (
     SyncReport,
     UploadOptions,
 )
-from malkin_owner.samples import classifying, pulling, saved, stored
+from malkin_owner.samples import classifying, disputes, pulling, saved, stored
+from malkin_owner.samples.changes import Reading, note_red_verdicts
+from malkin_owner.samples.disputes import OwnDispute
 from malkin_owner.samples.encoding import Encoder, encode_offline
 from malkin_owner.state.agreement import Agreement
 from malkin_owner.state.home import Credentials, OwnerHome
 from malkin_owner.state.keys import AccountKey
 from malkin_owner.state.session import OwnerSession
+from malkin_owner.team import Team
 
 if TYPE_CHECKING:
     from malkin_core.transport import Connection
     from malkin_core.wire.rounds import Round
     from malkin_owner.rounds.holdings import Progress
+    from malkin_owner.watching.watcher import OnLine
 
 # A path, a file's contents, or an open file, which is read from where it stands and left open.
 OneSample = str | Path | bytes | bytearray | memoryview | IO[bytes] | IO[str]
@@ -85,9 +90,7 @@ def _opens_archives(
     return with_passwords
 
 
-class Client(
-    TeamMethods, LedgerMethods, ChangesMethods, NotesMethods, PipelinesMethods, SettleMethods
-):
+class Client:
     """An owner's link to its server. `home` defaults to `MALKIN_OWNER_HOME`.
 
     `password` is one or several to try on archives, besides `infected`. It is never stored.
@@ -95,6 +98,7 @@ class Client(
     except that methods for many files put each file's own error in its `Result`.
     A method with `local=True` makes no connection, and never falls back to the server; its
     default is set by `set_local`. A client with `local=True` never connects, and need not join.
+    `team` has the methods on users and invitations, and `notes` those on notes to holders.
     `session`, `home`, `credentials`, `connection`, `ledger` and `encoder` are internal.
     """
 
@@ -108,6 +112,7 @@ class Client(
         self._password = password
         self.session = OwnerSession(OwnerHome.at(home), may_connect=not local)
         self.home, self.ledger = self.session.home, self.session.ledger
+        self.team, self.notes = Team(self.session), Notes(self.session)
         self._local = local
         if not self._is_local(None):
             self.session.credentials = self.home.credentials()
@@ -221,6 +226,7 @@ class Client(
         from malkin_owner.samples.uploading import Uploader
 
         results = _collect(Uploader(self.session, paths, options).run(), on_result)
+        note_red_verdicts(self.session, results)
         if options.get("tlp") != Tlp.RED:
             pulling.refresh_if_due(self.session)
         return results
@@ -236,6 +242,35 @@ class Client(
 
         uploader = Uploader(self.session, paths, options, dry_run=True)
         return each_trying(self._password, uploader.preview(on_result))
+
+    @_opens_archives
+    def watch(
+        self,
+        folder: str | Path,
+        on_line: "OnLine",
+        *,
+        upload: bool = False,
+        local: bool | None = None,
+        settle: float | None = None,
+        once: bool = False,
+        stop: threading.Event | None = None,
+        **options: Unpack[UploadOptions],
+    ) -> None:
+        """Judge each file that arrives in a folder, and call `on_line` with each line, as a dict.
+
+        Nothing is stored without `upload`, which takes the options of `Client.upload`. A file is
+        read once it has not changed for `settle` seconds. This returns when `stop` is set or,
+        with `once`, when nothing is left to do. If `on_line` raises, the next watch of this
+        folder begins with that line.
+        """
+        from malkin_owner.watching.judging import Classifying, Uploading
+        from malkin_owner.watching.watcher import watch
+
+        if upload:
+            judge: Classifying = Uploading(self.session, Path(folder), options, bool(local))
+        else:
+            judge = Classifying(self.session, options, self._is_local(local))
+        watch(Path(folder), judge, on_line, settle, once, stop or threading.Event())
 
     @_opens_archives
     def encode(
@@ -254,11 +289,49 @@ class Client(
         encoder = self.encoder()
         return encoder.for_verdict(sample) if for_verdict else encoder.for_upload(sample)
 
-    def samples(self, *, local: bool | None = None) -> list[OwnSample]:
-        """Return the stored and the red samples, oldest first. With `local`, the ledger's."""
-        return (stored.in_ledger if self._is_ledger_only(local) else stored.own_samples)(
-            self.session
-        )
+    def samples(
+        self,
+        *,
+        family: str | None = None,
+        verdict: str | None = None,
+        tlp: Tlp | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        local: bool | None = None,
+    ) -> list[OwnSample]:
+        """Return the stored and the red samples that meet all that is given, oldest first.
+
+        `family` is the label, and `verdict` the model's name; either may be "unknown". `since` and
+        `until` are days or times of upload, both included, and in UTC unless they name a zone.
+        With `local`, the samples are the ledger's and the verdicts the portable model's.
+        """
+        first, last = (None if day is None else str(day) for day in (since, until))
+        chosen = SampleFilter(family, verdict, tlp and Tlp(tlp), first, last)
+        if self._is_ledger_only(local):
+            return stored.judged_here(self.session, stored.in_ledger(self.session), chosen)
+        return stored.own_samples(self.session, chosen)
+
+    def changes(
+        self,
+        cursor: str = DEFAULT_CURSOR,
+        *,
+        on_change: Callable[[Change], object] | None = None,
+        peek: bool = False,
+        wait: bool = False,
+        local: bool | None = None,
+    ) -> Changes:
+        """Return the samples whose verdict changed since this machine's last call with `cursor`.
+
+        A cursor's first call counts from each sample's upload. `on_change` gets each change in
+        place of the result's list. The cursor moves only when the call returns, and with `peek`
+        not at all. `wait` stays until the served models have judged every sample. With `local`,
+        only red samples are looked at, and no connection is made.
+        """
+        reading = Reading(self.session, cursor)
+        changes = reading.run(on_change, wait, self._is_ledger_only(local))
+        if not peek:
+            reading.save()
+        return changes
 
     @_opens_archives
     def find(self, targets: Paths) -> list[str]:
@@ -305,6 +378,15 @@ class Client(
     def quarantines(self) -> list[OwnQuarantine]:
         """Return this owner's labels that wait because they would harm the model, and why."""
         return list(stored.quarantines(self.session))
+
+    def disputes(self) -> list[OwnDispute]:
+        """Return this owner's samples that are in a conflict, set aside or ruled on, and why."""
+        return disputes.own_disputes(self.session)
+
+    @_opens_archives
+    def decline_name(self, targets: Paths) -> int:
+        """Stop unlabelled samples from training under the admin's name; return how many did."""
+        return disputes.decline_names(self.session, targets)
 
     def sync(self, *, bring_home: bool | Callable[[int], bool] = False) -> SyncReport:
         """Encode samples under the current codec, and redo what a restored backup has undone.
@@ -397,6 +479,17 @@ class Client(
         given = _path_or_contents(path)
         sample = _read(given, format, kind)
         return similar(self.session, sample, _sha256(given), limit, self._is_local(local))
+
+    def similar_to(
+        self, target: str | Path, *, limit: int = NEIGHBOURS, local: bool | None = None
+    ) -> list[Neighbour]:
+        """Like `similar`, for a stored or red sample, which is left out of its own neighbours.
+
+        `target` is its id, its SHA-256, or the path that it was uploaded from.
+        """
+        from malkin_owner.analysis.searching import similar_to
+
+        return similar_to(self.session, str(target), limit, self._is_local(local))
 
     def clusters(
         self, *, min_size: int = DEFAULT_CLUSTER_SIZE, local: bool | None = None

@@ -17,7 +17,15 @@ from malkin_core.wire.accounts import OpenInvitation as OpenInvitation
 from malkin_core.wire.accounts import OwnAccount as OwnAccount
 from malkin_core.wire.accounts import Scope as Scope
 from malkin_core.wire.accounts import Token as Token
+from malkin_core.wire.notes import Answer as Answer
+from malkin_core.wire.notes import Mute as Mute
+from malkin_core.wire.notes import NoteCounts as NoteCounts
+from malkin_core.wire.notes import NotedSample as NotedSample
+from malkin_core.wire.notes import NoteState as NoteState
+from malkin_core.wire.notes import ReceivedNote as ReceivedNote
+from malkin_core.wire.notes import SentNote as SentNote
 from malkin_core.wire.rounds import Round as Round
+from malkin_core.wire.rulings import DisputeState as DisputeState
 from malkin_core.wire.samples import UploadStatus as UploadStatus
 from malkin_core.wire.samples import Withdrawal as Withdrawal
 from malkin_core.wire.states import Tlp as Tlp
@@ -27,7 +35,10 @@ from malkin_core.wire.verdicts import Opinion as Opinion
 from malkin_core.wire.verdicts import Verdict as Verdict
 from malkin_owner.client import Client as Client
 from malkin_owner.doctor.checks import diagnose as diagnose
+from malkin_owner.notes import Notes as Notes
 from malkin_owner.results import Bounds as Bounds
+from malkin_owner.results import Change as Change
+from malkin_owner.results import Changes as Changes
 from malkin_owner.results import Check as Check
 from malkin_owner.results import Cluster as Cluster
 from malkin_owner.results import Clusters as Clusters
@@ -44,3 +55,5 @@ from malkin_owner.results import Result as Result
 from malkin_owner.results import SyncReport as SyncReport
 from malkin_owner.results import Trait as Trait
 from malkin_owner.results import UploadOptions as UploadOptions
+from malkin_owner.samples.disputes import OwnDispute as OwnDispute
+from malkin_owner.team import Team as Team

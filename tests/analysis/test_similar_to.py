@@ -43,7 +43,7 @@ def test_a_colleagues_paths_are_shown_and_taken(sqlite_consortium, tmp_path):
     owner, paths = sqlite_consortium.join("acme"), sqlite_consortium.listings([0], range(3))
     homes = [tmp_path / name for name in ("bob", "eve")]
     for home in homes:
-        Client.join(owner.invite(home.name).invitation, home).close()
+        Client.join(owner.team.invite(home.name).invitation, home).close()
     owner.upload(paths[:2])
     paths[0].unlink()
     with Client(homes[0]) as bob:

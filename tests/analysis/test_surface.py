@@ -10,31 +10,30 @@ from pathlib import Path
 import pytest
 
 import malkin_owner
-from malkin_owner import Client
+from malkin_owner import Client, Notes, Team
 from malkin_owner.results import UploadOptions
 
 EXPORTED = """
-    Account AccountUser AuthenticationError Bounds Check Client Cluster Clusters ConflictError
-    Explanation ExportFormat ForbiddenError Holder InputError IssuedInvitation IssuedToken Kind
-    MalkinError ModelInfo Neighbour NoModelError NotAgreedError NotFoundError OpenInvitation Opinion
-    OwnAccount OwnQuarantine OwnSample Pair Proposal QuotaError Result Round Scope SyncReport Tlp
-    Token Trait UnavailableError UploadOptions UploadStatus Verdict Withdrawal diagnose
+    Account AccountUser Answer AuthenticationError Bounds Change Changes Check Client Cluster
+    Clusters ConflictError DisputeState Explanation ExportFormat ForbiddenError Holder InputError
+    IssuedInvitation IssuedToken Kind MalkinError ModelInfo Mute Neighbour NoModelError
+    NotAgreedError NotFoundError NoteCounts NoteState NotedSample Notes OpenInvitation Opinion
+    OwnAccount OwnDispute OwnQuarantine OwnSample Pair Proposal QuotaError ReceivedNote Result Round
+    Scope SentNote SyncReport Team Tlp Token Trait UnavailableError UploadOptions UploadStatus
+    Verdict Withdrawal diagnose
 """
 INTERNAL = {"connection", "credentials", "encoder"}
 METHODS = {
     "account": "",
     "agree": "proposals",
-    "answer_note": "note_id text",
-    "ask": "text reference family",
-    "cancel_invitation": "invitation_id",
-    "change_user": "name scope days",
     "changes": "cursor on_change peek wait local",
     "classify": "path format kind local",
     "classify_many": "paths format kind explain on_result local",
     "close": "",
     "clusters": "min_size local",
     "contribute": "paths family labels format kind wait keys_only fingerprint tell progress",
-    "dismiss_note": "note_id",
+    "decline_name": "targets",
+    "disputes": "",
     "doctor": "",
     "encode": "path format kind for_verdict local",
     "end_token": "token_id current",
@@ -44,29 +43,29 @@ METHODS = {
     "find": "targets",
     "import_key": "text",
     "import_model": "path key",
-    "invitations": "",
-    "invite": "name scope days valid_days add_machine replace_tokens",
     "join": "invitation home",
     "models": "",
-    "mute": "note_id",
-    "mutes": "",
     "name_cluster": "cluster_id family local",
-    "new_token": "label scope days",
-    "note_counts": "",
-    "note_samples": "note_id",
-    "notes": "state search",
+    "notes.answer": "note_id text",
+    "notes.ask": "text reference family",
+    "notes.counts": "",
+    "notes.dismiss": "note_id",
+    "notes.mute": "note_id",
+    "notes.mutes": "",
+    "notes.received": "state search",
+    "notes.retract": "note_id",
+    "notes.samples": "note_id",
+    "notes.sent": "search",
+    "notes.unmute": "asker",
     "portable": "",
     "preview_upload": "paths on_result options",
     "proposals": "",
     "pull_models": "",
     "quarantines": "",
     "relabel": "targets family tlp",
-    "remove_user": "name",
     "replace_key": "",
-    "retract_note": "note_id",
     "rotate_token": "",
-    "samples": "local",
-    "sent_notes": "search",
+    "samples": "family verdict tlp since until local",
     "set_local": "on",
     "set_noise": "level",
     "set_portable": "on",
@@ -74,10 +73,16 @@ METHODS = {
     "similar": "path limit format kind local",
     "similar_to": "target limit local",
     "sync": "bring_home",
+    "team.cancel_invitation": "invitation_id",
+    "team.change_user": "name scope days",
+    "team.invitations": "",
+    "team.invite": "name scope days valid_days add_machine replace_tokens",
+    "team.new_token": "label scope days",
+    "team.remove_user": "name",
+    "team.users": "",
     "tokens": "",
-    "unmute": "asker",
     "upload": "paths on_result options",
-    "users": "",
+    "watch": "folder on_line upload local settle once stop options",
     "what_leaves": "",
     "withdraw": "targets wait confirm",
     "withdraw_all": "wait",
@@ -106,7 +111,12 @@ def test_the_package_exports_exactly_these_names():
 
 
 def public_methods():
-    return {name: getattr(Client, name) for name in set(dir(Client)) - INTERNAL if name[0] != "_"}
+    return {
+        prefix + name: getattr(owner, name)
+        for prefix, owner in {"": Client, "notes.": Notes, "team.": Team}.items()
+        for name in set(dir(owner)) - INTERNAL
+        if name[0] != "_"
+    }
 
 
 def test_the_client_has_exactly_these_methods():

@@ -163,7 +163,7 @@ def test_bad_requests_get_a_page_that_names_the_cause(sqlite_consortium):
 
 @pytest.mark.parametrize("scope", ["classify", "upload", "manage"])
 def test_every_page_in_the_navigation_opens_for_its_scope(sqlite_consortium, scope):
-    token = sqlite_consortium.join("acme").new_token("pipeline", scope=Scope(scope)).token
+    token = sqlite_consortium.join("acme").team.new_token("pipeline", scope=Scope(scope)).token
     visitor = Visitor(sqlite_consortium)
     visitor.post("/sign-in", token=token)
     navigation = re.search(r'aria-label="Pages">(.*?)</nav>', visitor.page("/"), re.DOTALL)[1]

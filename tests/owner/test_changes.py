@@ -174,5 +174,5 @@ def test_red_samples_follow_the_portable_model(hunt):
     assert expected
     assert {(c.paths[0], c.previous, c.verdict.family) for c in found if c.local} == expected
     assert keeper.changes().counts == {}
-    listed = {sample.paths[0] for sample in keeper.list_samples(verdict=NEW, tlp="red")}
+    listed = {sample.paths[0] for sample in keeper.samples(verdict=NEW, tlp="red")}
     assert listed == {path for path, family in now.items() if family == NEW}

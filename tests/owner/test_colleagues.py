@@ -41,10 +41,10 @@ def test_the_key_reaches_neither_the_server_nor_its_files(sqlite_consortium, man
     with recording_relay(sqlite_consortium) as (url, recorded):
         manager.home.save(replace(manager.credentials, url=url))
         with Client(manager.home.path) as relayed:
-            handover = Handover.parse(relayed.invite("analyst").invitation)
+            handover = Handover.parse(relayed.team.invite("analyst").invitation)
             text = str(replace(handover, invitation=replace(handover.invitation, url=url)))
             with pytest.raises(NotFoundError):
-                relayed.cancel_invitation(text)
+                relayed.team.cancel_invitation(text)
         with Client.join(text, tmp_path / "analyst") as analyst:
             key = analyst.credentials.noise_key
 
@@ -63,22 +63,22 @@ def test_the_scope_classify_gets_the_noise_and_not_the_key(sqlite_consortium, ma
     sandbox = colleague(sqlite_consortium, manager, "sandbox", scope="classify")
     assert sandbox.credentials.noise == 0.03
     assert sandbox.credentials.noise_key != manager.credentials.noise_key
-    assert Handover.parse(manager.invite("sandbox", add_machine=True).invitation).key is None
+    assert Handover.parse(manager.team.invite("sandbox", add_machine=True).invitation).key is None
 
 
 def test_a_key_that_is_not_the_accounts_is_neither_given_nor_taken(manager, tmp_path):
-    stale = manager.invite("analyst")
+    stale = manager.team.invite("analyst")
     manager.connection.tell("PUT", "/sync/key", {"key_check": "0" * 32})
     with pytest.raises(ConflictError, match="cannot hand it on"):
-        manager.invite("other")
+        manager.team.invite("other")
     with pytest.raises(ConflictError, match="key in this invitation is not the account's"):
         Client.join(stale.invitation, tmp_path / "analyst")
-    assert [found.id for found in manager.invitations()] == [stale.id]
+    assert [found.id for found in manager.team.invitations()] == [stale.id]
 
 
 def test_joining_again_brings_the_key_and_never_lowers_the_noise(sqlite_consortium, manager):
     colleague(sqlite_consortium, manager, "analyst", scope="classify").set_noise(0.05)
-    manager.change_user("analyst", scope="upload")
+    manager.team.change_user("analyst", scope="upload")
     again = colleague(sqlite_consortium, manager, "analyst", replace_tokens=True).credentials
     assert (again.noise_key, again.noise) == (manager.credentials.noise_key, 0.05)
 
@@ -96,7 +96,7 @@ def test_a_colleague_agrees_to_no_more_than_the_manager_has(sqlite_consortium, m
 
 
 def test_an_invitation_may_be_wrapped_but_not_cut(manager, tmp_path):
-    text = manager.invite("analyst").invitation
+    text = manager.team.invite("analyst").invitation
     for length in range(1, len(text), 7):
         with pytest.raises(InputError, match="not a whole invitation"):
             Client.join(text[:length], tmp_path / "analyst")
@@ -121,7 +121,7 @@ def test_the_commands(sqlite_consortium, manager, tmp_path):
     )
     assert "Removed sandbox" in run("remove-user", "sandbox").stdout
 
-    analyst = colleague(consortium, manager, "analyst").users()[0].id
+    analyst = colleague(consortium, manager, "analyst").team.users()[0].id
     listed = json_lines(consortium.admin_command("users", "--json"))
     assert [user["name"] for user in listed] == ["acme", "analyst", "admin"]
     assert "Removed analyst from acme" in consortium.admin_command("remove-user", analyst).stdout

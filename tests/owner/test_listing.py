@@ -14,8 +14,8 @@ from tests.support.hunting import NEW, OLD, Hunt
 def test_filters_choose_the_same_samples_by_any_index(consortium, monkeypatch):
     hunt = Hunt(consortium)
     hunter, (first, *others), old = hunt.hunter, hunt.ids, hunt.old_id
-    assert [sample.id for sample in hunter.list_samples(verdict=OLD)] == [old]
-    assert len(hunter.list_samples(verdict="unknown")) == 3
+    assert [sample.id for sample in hunter.samples(verdict=OLD)] == [old]
+    assert len(hunter.samples(verdict="unknown")) == 3
     hunt.teach()
     hunter.relabel(first, NEW, tlp="green")
     hunt.change_family("rename", NEW, "Emotet")
@@ -38,7 +38,7 @@ def test_filters_choose_the_same_samples_by_any_index(consortium, monkeypatch):
     for few in (sample_lists.FEW, 0):
         monkeypatch.setattr(sample_lists, "FEW", few)
         for chosen, ids in cases:
-            assert {sample.id for sample in hunter.list_samples(**chosen)} == set(ids), chosen
+            assert {sample.id for sample in hunter.samples(**chosen)} == set(ids), chosen
     pages = [hunter.connection.get("/samples", verdict=NEW, limit=1, after=id_) for id_ in hunt.ids]
     assert [sample["id"] for page in pages for sample in page] == others
 

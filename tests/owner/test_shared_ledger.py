@@ -23,7 +23,7 @@ from malkin_owner.state.sealing import Sealer
 from malkin_owner.state.shared_paths import SamplePath
 from malkin_server.runtime.backups import back_up, restore
 from malkin_server.runtime.home import ServerHome
-from malkin_server.store.schema_ledger import ledger_entries
+from malkin_server.store.schema import ledger_entries
 from tests.owner.machines import new_codec, set_codec, snapshot
 from tests.support.consortium import store_red, threaded_consortium
 from tests.support.teams import colleague

@@ -79,7 +79,7 @@ def test_a_sign_in_form_from_one_replica_is_taken_by_the_other(replicas, manager
 
 
 def test_a_session_and_its_forms_work_on_the_other_replica(replicas, manager):
-    pipeline = manager.new_token("sandbox")
+    pipeline = manager.team.new_token("sandbox")
     visitor = Visitor(replicas, manager)
     on_other(replicas, visitor.http)
     assert csrf_in(visitor.get("/tokens")) == visitor.csrf
@@ -105,15 +105,15 @@ def end_token(replicas, manager, analyst):
 
 
 def remove_user(replicas, manager, analyst):
-    manager.remove_user("analyst")
+    manager.team.remove_user("analyst")
 
 
 def lower_scope(replicas, manager, analyst):
-    manager.change_user("analyst", scope="classify")
+    manager.team.change_user("analyst", scope="classify")
 
 
 def let_expire(replicas, manager, analyst):
-    manager.change_user("analyst", days=1e-9)
+    manager.team.change_user("analyst", days=1e-9)
 
 
 def rotate_token(replicas, manager, analyst):
@@ -165,7 +165,7 @@ def test_a_slow_request_does_not_outlive_its_token(replicas, manager, analyst):
     with closing(HTTPSConnection(urlsplit(replicas.other_url).netloc, context=trust)) as slow:
         slow.request("POST", "/changes/lookup", headers=headers)
         assert slow.sock.recv(1024).startswith(b"HTTP/1.1 100 ")  # Its token has been accepted.
-        manager.remove_user("analyst")
+        manager.team.remove_user("analyst")
         time.sleep(DOCUMENTED_SECONDS)
         slow.send(body)
         assert slow.getresponse().status == 401
@@ -194,11 +194,11 @@ def test_an_invitation_that_both_replicas_get_together_is_spent_once(replicas, m
 def test_the_daily_limit_of_notes_holds_across_replicas(replicas):
     asker = replicas.join("asker")
     for number in range(NOTES_A_DAY - 3):
-        asker.ask(f"Early note {number}", family="Emotet")
+        asker.notes.ask(f"Early note {number}", family="Emotet")
     clients = [replicas.http(asker) for _ in range(8)]
     for http in clients[::2]:
         on_other(replicas, http)
     notes = [{"text": f"Late note {number}", "family": "Emotet"} for number in range(8)]
     statuses = together([(http, "/notes/sent", notes.pop()) for http in clients])
     assert sorted(statuses) == [200] * 3 + [403] * 5
-    assert len(asker.sent_notes()) == NOTES_A_DAY
+    assert len(asker.notes.sent()) == NOTES_A_DAY

@@ -8,7 +8,7 @@ from malkin_core.errors import ConflictError
 from malkin_core.wire.changes import UNKNOWN, name_of
 from malkin_core.wire.training import Task
 from malkin_server.analysis.sweeping import Sweeper
-from malkin_server.store import schema_changes
+from malkin_server.store import schema
 from malkin_worker import pipeline
 from malkin_worker.jobs import preparing, stages
 from malkin_worker.jobs.loop import JobLoop
@@ -97,7 +97,7 @@ def assert_model_1_serves(world):
     assert case.owner.classify(case.early[0]).model == 1
     # Read before any request for changes, which would do the worker's part itself.
     with world.database.read() as connection:
-        stored = connection.execute(schema_changes.verdicts.select()).all()
+        stored = connection.execute(schema.verdicts.select()).all()
     assert {row.name for row in stored if row.id in case.hunted} == {UNKNOWN}
     assert {row.name for row in stored} == {family_name(0), family_name(2), UNKNOWN}
     assert news(world) == {(LATE_FAMILY, UNKNOWN)}

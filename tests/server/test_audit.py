@@ -22,7 +22,7 @@ def test_entries_name_the_user_and_a_pipelines_token(sqlite_consortium):
     manager, paths = consortium.join("acme"), consortium.listings([0], range(2))
     analyst = colleague(consortium, manager, "analyst")
     analyst.upload(paths[0])
-    pipeline = http_with(consortium, manager.new_token("intake", scope="upload").token)
+    pipeline = http_with(consortium, manager.team.new_token("intake", scope="upload").token)
     pipeline.post("/samples", content=manager.encode(paths[1]))
     Visitor(consortium, analyst).post("/sign-out")
 
@@ -44,8 +44,8 @@ def test_entries_name_the_user_and_a_pipelines_token(sqlite_consortium):
 def test_a_change_is_logged_with_its_old_and_new_values(sqlite_consortium):
     manager = sqlite_consortium.join("acme")
     colleague(sqlite_consortium, manager, "analyst")
-    changed = manager.change_user("analyst", scope="classify", days=3)
-    manager.change_user("analyst", scope="classify")
+    changed = manager.team.change_user("analyst", scope="classify", days=3)
+    manager.team.change_user("analyst", scope="classify")
     [entry] = log(sqlite_consortium, action="change-user")
     old = {"old_scope": "upload", "old_expires_at": None}
     new = {"scope": "classify", "expires_at": changed.expires_at}

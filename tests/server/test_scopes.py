@@ -96,7 +96,7 @@ def test_classify_sees_no_stored_sample_in_any_answer_or_page(team):
 
 
 def test_a_session_has_the_scope_of_its_token_and_not_of_its_user(team):
-    token = team.clients[Scope.MANAGE].new_token("intake", scope=Scope.UPLOAD).token
+    token = team.clients[Scope.MANAGE].team.new_token("intake", scope=Scope.UPLOAD).token
     refused = signed_in(team.consortium, token).post("/portable", on="true")
     assert (refused.status_code, "needs the scope manage" in refused.text) == (403, True)
 

@@ -10,7 +10,7 @@ from malkin_core.kinds import Kind
 from malkin_server.analysis import emerging, sweeping
 from malkin_server.runtime.inference import Inference
 from malkin_server.store import accounts, samples, verdicts
-from malkin_server.store.schema_changes import verdicts as table
+from malkin_server.store.schema import verdicts as table
 from malkin_server.store.sweeps import Holding
 from tests.support import hunting
 from tests.support.hunting import NEW, Hunt

@@ -73,7 +73,7 @@ def test_rotating_ends_only_the_token_that_asked(shared):
 
 
 def test_a_rotated_token_keeps_its_label_scope_and_expiry(shared):
-    made = shared.join("acme").new_token("sandbox", days=3)
+    made = shared.join("acme").team.new_token("sandbox", days=3)
     new = http_with(shared, made.token).post("/account/token").json()["token"]
     [token] = http_with(shared, new).get("/account/tokens").json()
     assert token["id"] != made.id
@@ -85,17 +85,17 @@ def test_removing_a_user_ends_all_that_is_theirs_and_nothing_else(consortium, tm
     manager = consortium.join("acme")
     deputy = colleague(consortium, manager, "deputy", scope="manage")
     analyst = colleague(consortium, deputy, "analyst")
-    pipeline = http_with(consortium, deputy.new_token("sandbox").token)
+    pipeline = http_with(consortium, deputy.team.new_token("sandbox").token)
     session = Visitor(consortium, deputy)
     back_in = consortium.admin.post("/admin/invitations", {"name": "acme", "user": "Deputy"})
-    ended = [deputy.invite("friend"), manager.invite("deputy", add_machine=True)]
-    kept = manager.invite("guest")
+    ended = [deputy.team.invite("friend"), manager.team.invite("deputy", add_machine=True)]
+    kept = manager.team.invite("guest")
 
-    manager.remove_user("DEPUTY")
+    manager.team.remove_user("DEPUTY")
 
     assert [works(client) for client in (manager, deputy, analyst)] == [True, False, True]
     assert (pipeline.get("/account").status_code, session.get("/tokens").status_code) == (401, 303)
-    assert [found.id for found in manager.invitations()] == [kept.id]
+    assert [found.id for found in manager.team.invitations()] == [kept.id]
     for text in (back_in["invitation"], *(issued.invitation for issued in ended)):
         with pytest.raises(AuthenticationError, match="cancelled"):
             Client.join(text, tmp_path / "late")
@@ -104,21 +104,21 @@ def test_removing_a_user_ends_all_that_is_theirs_and_nothing_else(consortium, tm
 def test_a_change_of_scope_binds_the_users_tokens_and_invitations(consortium):
     manager = consortium.join("acme")
     deputy = colleague(consortium, manager, "deputy", scope="manage")
-    pipeline = http_with(consortium, deputy.new_token("all", scope="manage").token)
-    deputy.invite("friend", scope="manage")
+    pipeline = http_with(consortium, deputy.team.new_token("all", scope="manage").token)
+    deputy.team.invite("friend", scope="manage")
 
-    manager.change_user("deputy", scope="classify")
+    manager.team.change_user("deputy", scope="classify")
 
     assert (deputy.account().scope, pipeline.get("/samples").status_code) == ("classify", 403)
-    assert manager.invitations() == []
-    manager.change_user("deputy", scope="upload")
+    assert manager.team.invitations() == []
+    manager.team.change_user("deputy", scope="upload")
     assert deputy.samples() == []
 
 
 def test_access_ends_at_its_expiry_which_a_manager_can_move(shared):
     manager = shared.join("acme")
     guest = colleague(shared, manager, "guest", days=0.1)
-    pipeline = http_with(shared, manager.new_token("sandbox", days=0.1).token)
+    pipeline = http_with(shared, manager.team.new_token("sandbox", days=0.1).token)
     session = Visitor(shared, guest)
     assert [days_until(token.expires_at) for token in guest.tokens()] == [0.1, 0.1]
 
@@ -128,8 +128,8 @@ def test_access_ends_at_its_expiry_which_a_manager_can_move(shared):
         guest.account()
     assert (pipeline.get("/account").status_code, session.get("/tokens").status_code) == (401, 303)
     with pytest.raises(ConflictError, match="has expired"):
-        manager.invite("guest", add_machine=True)
-    manager.change_user("guest", days=math.inf)
+        manager.team.invite("guest", add_machine=True)
+    manager.team.change_user("guest", days=math.inf)
     assert guest.account().expires_at is None
 
 
@@ -140,15 +140,15 @@ def test_a_manager_who_expires_gives_nothing_that_lasts_longer(shared):
     ends = [
         colleague(shared, guest, "friend", scope="manage").account().expires_at,
         colleague(shared, guest, "acme", "stand-in", add_machine=True).account().expires_at,
-        guest.new_token("sandbox", days=900).expires_at,
-        guest.invite("late", valid_days=300).expires_at,
-        guest.change_user("guest", days=900).expires_at,
+        guest.team.new_token("sandbox", days=900).expires_at,
+        guest.team.invite("late", valid_days=300).expires_at,
+        guest.team.change_user("guest", days=900).expires_at,
     ]
     assert set(ends) == {guest.account().expires_at}
     for name, change in (("guest", {"days": math.inf}), ("analyst", {"scope": "manage"})):
         with pytest.raises(ForbiddenError, match="your own access expires"):
-            guest.change_user(name, **change)
-    assert guest.change_user("analyst", scope="classify").expires_at is None
+            guest.team.change_user(name, **change)
+    assert guest.team.change_user("analyst", scope="classify").expires_at is None
 
 
 def test_an_admin_who_expires_invites_no_admin(shared):
@@ -162,7 +162,7 @@ def test_an_admin_who_expires_invites_no_admin(shared):
 
 def test_what_a_session_gives_is_bound_by_its_token_and_not_by_its_own_hours(shared):
     server, manager = server_of(shared), shared.join("acme")
-    token = manager.new_token("all", scope="manage", days=5).token
+    token = manager.team.new_token("all", scope="manage", days=5).token
     session = User(server, server.access.look_up(account_actions.sign_in(server, token)))
     assert days_until(teams.make_token(session, TokenRequest("sandbox")).expires_at) == 5
 
@@ -171,7 +171,7 @@ def test_a_manager_who_has_just_been_demoted_makes_no_token(shared):
     server, manager = server_of(shared), shared.join("acme")
     deputy = colleague(shared, manager, "deputy", scope="manage")
     cached = User(server, server.access.look_up(deputy.credentials.token))
-    manager.change_user("deputy", scope="upload")
+    manager.team.change_user("deputy", scope="upload")
     with pytest.raises(ForbiddenError, match="needs the scope manage"):
         teams.make_token(cached, TokenRequest("sandbox"))
 
@@ -180,20 +180,20 @@ def test_the_last_lasting_manager_stays(shared):
     manager = shared.join("acme")
     colleague(shared, manager, "guest", scope="manage", days=9)
     for end in (
-        lambda: manager.remove_user("acme"),
-        lambda: manager.change_user("acme", scope="upload"),
-        lambda: manager.change_user("acme", days=30),
+        lambda: manager.team.remove_user("acme"),
+        lambda: manager.team.change_user("acme", scope="upload"),
+        lambda: manager.team.change_user("acme", days=30),
     ):
         with pytest.raises(ConflictError, match="last manager"):
             end()
-    manager.change_user("guest", days=math.inf)
-    manager.remove_user("acme")
+    manager.team.change_user("guest", days=math.inf)
+    manager.team.remove_user("acme")
     assert not works(manager)
 
 
 def test_a_user_sees_its_own_tokens_and_a_pipeline_only_itself(shared):
     manager = shared.join("acme")
-    analyst, made = colleague(shared, manager, "analyst"), manager.new_token("sandbox")
+    analyst, made = colleague(shared, manager, "analyst"), manager.team.new_token("sandbox")
     pipeline, managers = http_with(shared, made.token), manager.tokens()
 
     assert [(t.user, t.label) for t in managers] == [
@@ -203,20 +203,20 @@ def test_a_user_sees_its_own_tokens_and_a_pipeline_only_itself(shared):
     ]
     assert (
         [token.user for token in analyst.tokens()]
-        == [u.name for u in analyst.users()]
+        == [u.name for u in analyst.team.users()]
         == ["analyst"]
     )
     assert [token["id"] for token in pipeline.get("/account/tokens").json()] == [made.id]
     for http in (pipeline, shared.http(analyst)):
         assert http.delete(f"/account/tokens/{managers[0].id}").status_code == 404
     with pytest.raises(ForbiddenError, match="needs the scope manage"):
-        analyst.remove_user("acme")
+        analyst.team.remove_user("acme")
 
 
 def test_a_manager_reaches_nothing_of_another_account(shared):
     manager, other = shared.join("acme"), shared.join("other")
     colleague(shared, manager, "analyst")
-    user, invitation = manager.users()[1].id, manager.invite("guest").id
+    user, invitation = manager.team.users()[1].id, manager.team.invite("guest").id
     http = shared.http(other)
     answers = [
         http.patch(f"/account/users/{user}", json={"scope": "manage"}),
@@ -224,19 +224,19 @@ def test_a_manager_reaches_nothing_of_another_account(shared):
         http.delete(f"/account/invitations/{invitation}"),
     ]
     assert [answer.status_code for answer in answers] == [404] * 3
-    assert ([user.name for user in other.users()], other.invitations()) == (["other"], [])
+    assert ([user.name for user in other.team.users()], other.team.invitations()) == (["other"], [])
 
 
 def test_a_name_that_is_taken_opens_nothing_by_accident(shared, tmp_path):
     manager = shared.join("acme")
-    spare = manager.invite("night shift").invitation
+    spare = manager.team.invite("night shift").invitation
     first = colleague(shared, manager, "Night Shift")
     with pytest.raises(AuthenticationError, match="has joined since"):
         Client.join(spare, tmp_path / "late")
     with pytest.raises(ConflictError, match="already has the user 'Night Shift'"):
-        manager.invite("nightshift")
+        manager.team.invite("nightshift")
     with pytest.raises(NotFoundError, match="no user named 'day shift'"):
-        manager.invite("day shift", add_machine=True)
+        manager.team.invite("day shift", add_machine=True)
 
     again = colleague(shared, manager, "night shift", "new", replace_tokens=True)
     assert [works(client) for client in (manager, first, again)] == [True, False, True]
@@ -246,7 +246,7 @@ def test_senseless_days_are_refused(shared):
     manager = shared.join("acme")
     for days in (0, -1, math.nan, 1e9):
         with pytest.raises(InputError, match="days"):
-            manager.new_token("sandbox", days=days)
+            manager.team.new_token("sandbox", days=days)
 
 
 def test_the_admins_way_back_in_is_for_one_user_who_becomes_a_manager(shared, tmp_path):
@@ -265,9 +265,9 @@ def test_the_admins_way_back_in_is_for_one_user_who_becomes_a_manager(shared, tm
 
 def test_revoking_an_account_leaves_no_user_to_come_back(shared, tmp_path):
     manager = shared.join("acme")
-    analyst, spare = colleague(shared, manager, "analyst"), manager.invite("guest").invitation
+    analyst, spare = colleague(shared, manager, "analyst"), manager.team.invite("guest").invitation
     shared.admin.post("/admin/revocations", {"name": "acme"})
-    assert [user.name for user in shared.join("acme").users()] == ["acme"]
+    assert [user.name for user in shared.join("acme").team.users()] == ["acme"]
     assert not works(analyst)
     with pytest.raises(AuthenticationError, match="cancelled"):
         Client.join(spare, tmp_path / "late")
@@ -291,15 +291,15 @@ def test_users_tokens_and_invitations_have_limits(shared, monkeypatch, tmp_path)
     monkeypatch.setattr(accounts, "MAX_BEGUN_BY_A_TOKEN", 2)
     monkeypatch.setattr(invitations, "MAX_OPEN", 2)
     manager = shared.join("acme")
-    first, second = manager.invite("a").invitation, manager.invite("b").invitation
+    first, second = manager.team.invite("a").invitation, manager.team.invite("b").invitation
     with pytest.raises(ConflictError, match="at most 2 open invitations"):
-        manager.invite("c")
+        manager.team.invite("c")
     Client.join(first, tmp_path / "a").close()
     with pytest.raises(ConflictError, match="at most 2 users"):
         Client.join(second, tmp_path / "b")
-    manager.new_token("one")
+    manager.team.new_token("one")
     with pytest.raises(ConflictError, match="at most 2 tokens"):
-        manager.new_token("two")
+        manager.team.new_token("two")
     for _ in range(4):
         manager.connection.post("/account/token")
     assert [token.origin for token in manager.tokens()].count("rotation") == 2

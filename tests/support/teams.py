@@ -7,7 +7,7 @@ from malkin_server.store import schema
 def colleague(consortium, manager, name, folder=None, **terms):
     """Have the manager invite a user, and return the client with which that user has joined."""
     home = consortium.folder / f"{manager.credentials.name}-{folder or name}"
-    invitation = manager.invite(name, **terms).invitation
+    invitation = manager.team.invite(name, **terms).invitation
     return consortium._stack.enter_context(Client.join(invitation, home))
 
 

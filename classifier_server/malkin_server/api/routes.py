@@ -14,22 +14,19 @@ from malkin_core.wire.training import Job, RetrainingRequest
 from malkin_server.actions import (
     accounts,
     background,
+    changes,
     families,
+    notes,
     portable,
     rounds,
+    rulings,
     samples,
+    shared_ledger,
+    teams,
     training,
     verdicts,
 )
 from malkin_server.actions.context import Server, User, needs
-from malkin_server.api import (
-    routes_changes,
-    routes_console,
-    routes_ledger,
-    routes_notes,
-    routes_people,
-    routes_settle,
-)
 from malkin_server.api.routing import Route
 
 RetryKey = Annotated[
@@ -115,6 +112,10 @@ ROUTES = {
         Route("POST", "/sync/states", samples.restore_states),
         Route("POST", "/sync/look-up", samples.look_up),
         Route("POST", "/sync/files", samples.claim_files),
+        Route("GET", "/sync/entries", shared_ledger.list_entries),
+        Route("POST", "/sync/entries", shared_ledger.add_entries),
+        Route("POST", "/sync/reasons", shared_ledger.give_reasons),
+        Route("POST", "/sync/damaged", shared_ledger.discard_entries),
     ],
     "codecs and models": [
         Route("GET", "/codecs", training.codecs_in_use),
@@ -128,12 +129,37 @@ ROUTES = {
         Route("GET", "/clusters", verdicts.own_clusters),
         Route("GET", "/verdicts", verdicts.stored_verdicts),
         Route("GET", "/admin/clusters", verdicts.all_clusters),
+        Route("GET", "/samples/{id}/similar", verdicts.similar_to_stored),
+    ],
+    "changes": [
+        Route("GET", "/changes", changes.list_changes),
+        Route("GET", "/changes/recent", changes.recent_changes),
+        Route("GET", "/changes/progress", changes.progress),
+        Route("POST", "/changes/lookup", changes.look_up_changes),
+        Route("POST", "/changes/names", changes.present_names),
+    ],
+    "notes": [
+        Route("GET", "/notes/counts", notes.count_notes),
+        Route("POST", "/notes/sent", notes.ask),
+        Route("GET", "/notes/sent", notes.sent_notes),
+        Route("DELETE", "/notes/sent/{id}", notes.retract_note),
+        Route("POST", "/notes/seen", notes.mark_answers_seen),
+        Route("GET", "/notes/received", notes.received_notes),
+        Route("GET", "/notes/received/{id}/samples", notes.noted_samples),
+        Route("POST", "/notes/received/{id}/answer", notes.answer_note),
+        Route("POST", "/notes/received/{id}/dismiss", notes.dismiss_note),
+        Route("POST", "/notes/received/{id}/mute", notes.mute_asker),
+        Route("GET", "/notes/mutes", notes.muted_askers),
+        Route("DELETE", "/notes/mutes", notes.unmute_asker),
     ],
     "quarantine": [
         Route("GET", "/quarantine", families.own_quarantines),
         Route("GET", "/quarantine/{id}/samples", families.held_samples),
         Route("GET", "/admin/quarantine", families.all_quarantines),
         Route("POST", "/admin/quarantine/{id}/release", families.release),
+        Route("GET", "/disputes", rulings.own_disputes),
+        Route("POST", "/disputes/decline", rulings.decline_names),
+        Route("POST", "/admin/quarantine/{id}/reject", families.reject),
     ],
     "codec rounds": [
         Route("GET", "/rounds", rounds.own_rounds),
@@ -151,6 +177,13 @@ ROUTES = {
         Route("POST", "/account/token", accounts.rotate_token),
         Route("GET", "/account/tokens", accounts.own_tokens),
         Route("DELETE", "/account/tokens/{id}", accounts.end_own_token),
+        Route("POST", "/account/tokens", teams.make_token, 201),
+        Route("GET", "/account/users", teams.own_users),
+        Route("PATCH", "/account/users/{id}", teams.change_user),
+        Route("DELETE", "/account/users/{id}", teams.remove_own_user),
+        Route("POST", "/account/invitations", teams.invite_user, 201),
+        Route("GET", "/account/invitations", teams.own_invitations),
+        Route("DELETE", "/account/invitations/{id}", teams.cancel_own_invitation),
     ],
     "health": [
         Route("GET", "/healthz", alive),
@@ -182,6 +215,8 @@ ROUTES = {
         Route("PATCH", "/admin/owners", accounts.set_limits),
         Route("POST", "/admin/revocations", accounts.revoke),
         Route("GET", "/admin/audit", accounts.audit_log),
+        Route("GET", "/admin/users", teams.list_users),
+        Route("DELETE", "/admin/users/{id}", teams.remove_user),
     ],
     "admin: families": [
         Route("GET", "/admin/families", families.list_families),
@@ -191,6 +226,18 @@ ROUTES = {
         Route("POST", "/admin/families/split", families.split_family),
         Route("POST", "/admin/families/undo", families.undo_change),
         Route("GET", "/admin/families/history", families.change_history),
+        Route("GET", "/admin/families/suggestions", families.suggested_aliases),
+        Route("POST", "/admin/families/accept", families.accept_alias),
+        Route("POST", "/admin/families/import", families.import_aliases),
+    ],
+    "admin: rulings": [
+        Route("GET", "/admin/conflicts", rulings.list_conflicts),
+        Route("GET", "/admin/conflicts/{id}", rulings.get_conflict),
+        Route("POST", "/admin/conflicts/{id}/settle", rulings.settle_conflict),
+        Route("GET", "/admin/set-aside", rulings.list_set_aside),
+        Route("POST", "/admin/clusters/{id}/name", rulings.name_cluster),
+        Route("GET", "/admin/rulings", rulings.list_rulings),
+        Route("POST", "/admin/rulings/{id}/undo", rulings.undo_ruling),
     ],
     "admin: codec rounds": [
         Route("POST", "/admin/rounds", rounds.open_round, 201),
@@ -200,13 +247,3 @@ ROUTES = {
         Route("POST", "/admin/rounds/{id}/drop-outs", rounds.drop_owners),
     ],
 }
-for _table in (
-    routes_people,
-    routes_ledger,
-    routes_changes,
-    routes_notes,
-    routes_settle,
-    routes_console,
-):
-    for _tag, _more in _table.ROUTES.items():
-        ROUTES.setdefault(_tag, []).extend(_more)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from malkin_core.errors import ConflictError, MalkinError
 from malkin_server import crypto
-from malkin_server.store import schema, schema_ledger
+from malkin_server.store import schema
 from malkin_server.store.migrations import migrate, require_current
 
 # A running job repeats its stages, and workers announce themselves again.
@@ -41,7 +41,7 @@ def copy_store(source: sa.Connection, target: sa.Connection) -> None:
 
 def _parts(connection: sa.Connection, table: sa.Table) -> Iterator[Sequence[sa.Row[Any]]]:
     size = 1 if any(isinstance(column.type, sa.LargeBinary) for column in table.columns) else 512
-    if table in (schema.samples, schema.tensors, schema_ledger.ledger_entries):
+    if table in (schema.samples, schema.tensors, schema.ledger_entries, schema.verdicts):
         size = 4096  # Only these tables are both long and made of short rows.
     return connection.execute(table.select(), execution_options={"yield_per": size}).partitions()
 

@@ -19,8 +19,7 @@ from malkin_models.drawing import draw_for_screening, row_limit
 from malkin_models.settings import TrainingSettings
 from malkin_server.store import background, families, quarantine, ruled, sharing
 from malkin_server.store.database import in_parts
-from malkin_server.store.schema import accounts, holds, samples, tensors
-from malkin_server.store.schema_settle import ruled_labels
+from malkin_server.store.schema import accounts, holds, ruled_labels, samples, tensors
 
 _TRAINABLE = sa.select().select_from(samples.join(tensors)).where(sharing.may_train())
 _NOT_HELD = ~sa.exists().where(quarantine.IS_HELD).correlate(samples)

@@ -28,8 +28,17 @@ from malkin_core.wire.rulings import (
 from malkin_server import crypto
 from malkin_server.store import kinds, quarantine, ruled, sharing
 from malkin_server.store.database import in_parts, iso_time, read_row
-from malkin_server.store.schema import accounts, earlier_labels, families, holds, samples
-from malkin_server.store.schema_settle import conflicts, ruled_labels, rulings, set_aside
+from malkin_server.store.schema import (
+    accounts,
+    conflicts,
+    earlier_labels,
+    families,
+    holds,
+    ruled_labels,
+    rulings,
+    samples,
+    set_aside,
+)
 
 _CLAIMS_LISTED = 20
 # The samples in conflicts, each with the family that it trains as.

@@ -11,8 +11,7 @@ from malkin_core.labels.names import name_key
 from malkin_core.wire.families import Family
 from malkin_server.store import ruled, sharing
 from malkin_server.store.database import in_parts
-from malkin_server.store.schema import families, samples
-from malkin_server.store.schema_settle import ruled_labels
+from malkin_server.store.schema import families, ruled_labels, samples
 
 
 @dataclass(frozen=True)

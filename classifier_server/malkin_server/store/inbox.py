@@ -17,8 +17,7 @@ from malkin_server import crypto
 from malkin_server.store import kinds, sharing
 from malkin_server.store.database import iso_time
 from malkin_server.store.notes import is_younger_than, mentions, one_page, times_of
-from malkin_server.store.schema import accounts, families, samples
-from malkin_server.store.schema_notes import note_mutes, note_replies, notes
+from malkin_server.store.schema import accounts, families, note_mutes, note_replies, notes, samples
 
 _SAMPLES_SHOWN = 5
 _IS_IN_STATE = {

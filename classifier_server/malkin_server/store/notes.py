@@ -17,8 +17,7 @@ from malkin_core.wire.notes import KEPT_DAYS, NOTES_A_DAY, OPEN_DAYS, Answer, Se
 from malkin_server import crypto
 from malkin_server.store import sharing
 from malkin_server.store.database import Database, iso_time
-from malkin_server.store.schema import accounts, samples
-from malkin_server.store.schema_notes import note_replies, notes
+from malkin_server.store.schema import accounts, note_replies, notes, samples
 
 _DAY = 24 * 3600
 _ANSWERS = (

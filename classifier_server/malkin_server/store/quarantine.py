@@ -21,8 +21,17 @@ from malkin_core.wire.samples import Quarantine
 from malkin_server import crypto
 from malkin_server.store import audit, families, kinds, ruled
 from malkin_server.store.database import in_parts, iso_time, read_row
-from malkin_server.store.schema import accounts, earlier_labels, holds, models, samples, tensors
-from malkin_server.store.schema_settle import ruled_labels, rulings, set_aside
+from malkin_server.store.schema import (
+    accounts,
+    earlier_labels,
+    holds,
+    models,
+    ruled_labels,
+    rulings,
+    samples,
+    set_aside,
+    tensors,
+)
 
 # In place of a hold's `family_key`: for a sample that only a ruling labels, and for a lapsed hold.
 _UNLABELLED, _LAPSED = "-", ""

@@ -5,8 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from malkin_server.store import sharing
-from malkin_server.store.schema import samples
-from malkin_server.store.schema_settle import ruled_labels
+from malkin_server.store.schema import ruled_labels, samples
 
 # Turning red is a withdrawal, and a sample that comes back from one has a new first revision.
 APPLIES = sa.and_(

@@ -24,8 +24,7 @@ from malkin_server.store import audit, families, jobs, kinds, quarantine, ruled,
 from malkin_server.store.accounts import Caller
 from malkin_server.store.database import in_parts, read_row
 from malkin_server.store.family_changes import Planner, counted
-from malkin_server.store.schema import accounts, holds, samples
-from malkin_server.store.schema_settle import conflicts, ruled_labels, rulings
+from malkin_server.store.schema import accounts, conflicts, holds, ruled_labels, rulings, samples
 
 _SAMPLES = ruled.with_rulings(
     sa.select(samples.c.number, accounts.c.name.label("owner"), samples.c.family)

@@ -11,8 +11,7 @@ from malkin_core.wire.samples import StoredSample
 from malkin_core.wire.states import Tlp
 from malkin_server.store import codecs
 from malkin_server.store.database import iso_time
-from malkin_server.store.schema import samples
-from malkin_server.store.schema_changes import verdicts
+from malkin_server.store.schema import samples, verdicts
 
 # So many matches are quickly sorted for each page. More are found sooner by walking the ids.
 FEW = 10_000

@@ -196,6 +196,7 @@ families = _table(
     _required("key", sa.Text, primary_key=True),
     _required("name", sa.Text),
     _required("spelling", sa.Text),
+    sa.Index("ix_families_aliases", "name", "kind"),
 )
 
 # The admin's merges, renamings and splits, with what each moved.
@@ -296,6 +297,9 @@ jobs = _table(
     sa.Column("finished_at", sa.Double),
     _required("requested_by", sa.Text, server_default="malkin"),
     _required("switch_codec", sa.Boolean, server_default=sa.false()),
+    sa.Column("cause", sa.Text),  # What made the server ask.
+    # `report` without the models' figures, which grow with the number of families.
+    _required("outcomes", sa.JSON, server_default="{}"),
 )
 
 # What a job's stages hand each other, generated tensors included. It ends with the job.
@@ -391,6 +395,178 @@ round_releases = _table(
     _required("subject", sa.Text, primary_key=True),
     _required("cohort", sa.JSON),
 )
+
+
+# An account's entries, in the order of their arrival. `id` is the sample's, and only the account's
+# machines can read `sealed`. An erasure stands where a sample's entries were deleted.
+ledger_entries = _table(
+    "ledger_entries",
+    _required("account_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("position", sa.BigInteger, primary_key=True),
+    _required("id", sa.Text),
+    _required("is_erasure", sa.Boolean),
+    sa.Column("user_name", sa.Text),
+    sa.Column("sealed", sa.LargeBinary),
+    sa.Index("ix_ledger_entries_id", "account_id", "id"),
+)
+
+# The positions that each write gave out. A reader at any other has seen what a restore has lost.
+ledger_writes = _table(
+    "ledger_writes",
+    _required("account_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("last", sa.BigInteger, primary_key=True),
+    _required("first", sa.BigInteger),
+)
+
+
+# Always true. SQLite uses the index below only for queries that repeat it, and would otherwise
+# prefer it for looking up a few ids, reading all of an account's samples each time.
+FOR_SWEEPS = samples.c.kind != sa.literal_column("''")
+sa.Index(
+    "ix_samples_sweep",
+    *samples.c["account_id", "kind", "revision", "number"],
+    sqlite_where=FOR_SWEEPS,
+)
+
+# The names of each sample's verdicts, and none of their numbers: `name` now, `previous` before its
+# latest change, and `first` at its upload. While the served model cannot read the sample, `name`
+# is the last that it had, and not `is_current`. Only a sample that has changed has a `position`.
+verdicts = _table(
+    "verdicts",
+    _sample(primary_key=True),
+    _required("account_id", sa.Integer),
+    _required("id", sa.Text),
+    _required("name", sa.Text),
+    _required("is_current", sa.Boolean),
+    sa.Column("first", sa.Text),
+    sa.Column("previous", sa.Text),
+    sa.Column("changed_at", sa.Double),
+    sa.Column("position", sa.BigInteger),
+    sa.Index("ix_verdicts_name", "account_id", "name", "id"),
+    sa.Index("ix_verdicts_position", "account_id", "position"),
+)
+
+# The runs of positions that an account's changes were given. They start from the time, so a
+# restored backup never gives out again those that it has lost.
+verdict_positions = _table(
+    "verdict_positions",
+    _required("account_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("last", sa.BigInteger, primary_key=True),
+    _required("first", sa.BigInteger),
+)
+
+# How far a model has got with an account's samples: see `Sweep`.
+sweeps = _table(
+    "sweeps",
+    _required("account_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("kind", sa.Text, primary_key=True),
+    _required("model_version", sa.Integer),
+    _required("registry_revision", sa.BigInteger),
+    _required("revision", sa.BigInteger),
+    _required("spans", sa.JSON),
+    _required("waiting", sa.BigInteger),
+)
+
+
+# Near-copies that a training found under different labels. Rows with one `id` are one conflict.
+conflicts = _table(
+    "conflicts",
+    _sample(primary_key=True),
+    _required("id", sa.Text, index=True),
+    _required("kind", sa.Text),
+    _required("found_at", sa.Double),
+)
+
+# The samples whose labels the label check kept out of the last training that examined them.
+set_aside = _table(
+    "set_aside",
+    _sample(primary_key=True),
+    _required("kind", sa.Text),
+    _required("found_at", sa.Double),
+)
+
+# `subject` is the id of a conflict, a quarantine or a cluster. `revision` is the kind's, from when
+# the ruling was made or undone.
+rulings = _table(
+    "rulings",
+    _required("id", sa.Text, primary_key=True),
+    _required("kind", sa.Text),
+    _required("action", sa.Text),
+    _required("subject", sa.Text),
+    sa.Column("family", sa.Text),
+    _required("summary", sa.Text),
+    _required("revision", sa.BigInteger),
+    _required("actor", sa.Text),
+    _required("at", sa.Double, index=True),
+    sa.Column("undone_at", sa.Double),
+    sa.Index("ix_rulings_revision", "kind", "revision"),
+)
+
+# What a sample trains as in place of its owner's label, from revision `since`. Without a `family`
+# it does not train. Only its latest row counts; the others return if that ruling is undone.
+ruled_labels = _table(
+    "ruled_labels",
+    _sample(primary_key=True),
+    _required("ruling_id", sa.Text, sa.ForeignKey("rulings.id"), primary_key=True, index=True),
+    _required("kind", sa.Text),
+    sa.Column("family", sa.Text),
+    sa.Column("family_key", sa.Text),
+    sa.Column("reason", sa.Text),
+    _required("since", sa.BigInteger),
+    _required("is_latest", sa.Boolean),
+    sa.Index("ix_ruled_labels_family", "kind", "family_key"),
+)
+
+
+# A note is about a `family`, or about a neighbour's `sample`, which a withdrawal sets to null.
+# `digest` recognises a repeated request. A retracted note keeps only what its asker's limit needs.
+notes = _table(
+    "notes",
+    _required("id", sa.Text, primary_key=True),
+    _required("asker_id", sa.Integer, sa.ForeignKey("accounts.id"), index=True),
+    _required("user", sa.Text),
+    sa.Column(
+        "sample", sa.BigInteger, sa.ForeignKey("samples.number", ondelete="SET NULL"), index=True
+    ),
+    sa.Column("family", sa.Text),
+    sa.Column("family_key", sa.Text),
+    sa.Column("text", sa.Text),
+    sa.Column("digest", sa.Text),
+    _required("asked_at", sa.Double, index=True),
+)
+
+# A holder's answer or, without `text`, its dismissal. `is_new` until the asker has seen an answer.
+note_replies = _table(
+    "note_replies",
+    _required("note_id", sa.Text, sa.ForeignKey("notes.id", ondelete="CASCADE"), primary_key=True),
+    _required("holder_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("id", sa.Text),
+    _required("user", sa.Text),
+    sa.Column("text", sa.Text),
+    _required("is_new", sa.Boolean),
+    _required("replied_at", sa.Double),
+)
+
+note_mutes = _table(
+    "note_mutes",
+    _required("holder_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("asker_id", sa.Integer, sa.ForeignKey("accounts.id"), primary_key=True),
+    _required("muted_at", sa.Double),
+)
+
+
+# For the console's lists. Each holds the columns that its list filters on.
+sa.Index(
+    "ix_samples_by_time", *samples.c["account_id", "created_at", "id", "kind", "tlp", "family_key"]
+)
+sa.Index(
+    "ix_samples_by_label", *samples.c["account_id", "family_key", "created_at", "id", "kind", "tlp"]
+)
+sa.Index(
+    "ix_withdrawals_by_time",
+    *withdrawals.c["account_id", "withdrawn_at", "id", "kind", "completed_at", "sample"],
+)
+sa.Index("ix_jobs_by_time", *jobs.c["created_at", "id", "state", "task", "requested_by", "cause"])
 
 
 # One row. It lies in the database so that replicas and restored backups have the same.

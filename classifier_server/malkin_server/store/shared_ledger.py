@@ -15,9 +15,9 @@ from malkin_core.wire.shared_ledger import MAX_PATHS, EntriesAdded, Entry, Entry
 from malkin_core.wire.states import Tlp
 from malkin_server.store.accounts import Caller
 from malkin_server.store.database import in_parts
+from malkin_server.store.schema import ledger_entries as entries
+from malkin_server.store.schema import ledger_writes as writes
 from malkin_server.store.schema import samples, tombstones
-from malkin_server.store.schema_ledger import ledger_entries as entries
-from malkin_server.store.schema_ledger import ledger_writes as writes
 
 
 class _Row(NamedTuple):

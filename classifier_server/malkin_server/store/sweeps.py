@@ -13,10 +13,9 @@ import sqlalchemy as sa
 from malkin_core.kinds import Kind
 from malkin_core.wire.changes import UNKNOWN
 from malkin_server.store import kinds, verdicts
-from malkin_server.store.schema import accounts, samples
+from malkin_server.store.schema import FOR_SWEEPS, accounts, samples, sweeps
 from malkin_server.store.schema import kinds as kind_rows
-from malkin_server.store.schema_changes import FOR_SWEEPS, sweeps
-from malkin_server.store.schema_changes import verdicts as verdict_rows
+from malkin_server.store.schema import verdicts as verdict_rows
 
 # A sample's revision and number.
 Place = tuple[int, int]

@@ -10,8 +10,7 @@ from malkin_core.kinds import Kind
 from malkin_core.wire.changes import UNKNOWN, RecentChange
 from malkin_server.store import kinds
 from malkin_server.store.database import read_row
-from malkin_server.store.schema import accounts, samples, tensors
-from malkin_server.store.schema_changes import verdict_positions, verdicts
+from malkin_server.store.schema import accounts, samples, tensors, verdict_positions, verdicts
 
 _LABEL = samples.c.family.label("label")
 _HISTORY = verdicts.c["name", "is_current", "first", "previous", "changed_at", "position"]

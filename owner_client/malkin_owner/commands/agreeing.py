@@ -52,7 +52,7 @@ def sending_client(local: bool | None = False) -> Client:
 def _mention_notes(client: Client) -> None:
     # This token may not see notes, or the server is too old to have any.
     with suppress(ForbiddenError, NotFoundError):
-        counts = client.note_counts()
+        counts = client.notes.counts()
         if counts.waiting or counts.new_answers:
             note(
                 f"Notes waiting: {counts.waiting}. New answers: {counts.new_answers}. "

@@ -152,7 +152,7 @@ def export(
     password: PasswordOption = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write your samples' hashes, labels and current verdicts. The hashes stay on this machine."""
+    """Write your samples' hashes, labels and current verdicts."""
     format = format or (ExportFormat.CSV if output.suffix.lower() == ".csv" else ExportFormat.JSONL)
     if as_json and format is ExportFormat.CSV:
         raise typer.BadParameter("CSV is not JSON: leave out --json, or choose another format")

@@ -58,10 +58,10 @@ def ask(
     """
     with Client() as client:
         if about.startswith(REFERENCE_PREFIX):
-            sent = client.ask(text, reference=about)
+            sent = client.notes.ask(text, reference=about)
         else:
             models = client.connection.get("/models", list[ModelSummary])
-            sent = client.ask(text, family=about)
+            sent = client.notes.ask(text, family=about)
             if name_key(about) not in {name_key(f) for model in models for f in model.families}:
                 note(f"No model names {about}. If it is misspelt: owner notes retract {sent.id}")
     show(sent, as_json, f"Left note {sent.id}. Any answers will be in `owner notes`.")
@@ -86,8 +86,10 @@ def list_notes(
     if context.invoked_subcommand:
         return
     with Client() as client:
-        received = client.notes(state=None if everything else NoteState.WAITING, search=search)
-        sent = client.sent_notes(search=search)
+        received = client.notes.received(
+            state=None if everything else NoteState.WAITING, search=search
+        )
+        sent = client.notes.sent(search=search)
         paths = paths_of(client.session, [sample.id for one in received for sample in one.samples])
         for one in received:
             own = _with_paths(one.samples, paths)
@@ -142,7 +144,7 @@ def _say_sent(left: SentNote) -> None:
 def samples(note_id: NoteId, as_json: AsJson = False) -> None:
     """List all of your samples that a note is about."""
     with Client() as client:
-        found = client.note_samples(note_id)
+        found = client.notes.samples(note_id)
         own = _with_paths(found, paths_of(client.session, [sample.id for sample in found]))
     show_records(own, as_json, "You no longer share any of them.", "id", "family", "tlp", "paths")
 
@@ -151,7 +153,7 @@ def samples(note_id: NoteId, as_json: AsJson = False) -> None:
 def answer(note_id: NoteId, text: Text, as_json: AsJson = False) -> None:
     """Answer a note, once. Its asker learns your account and name, and so that you hold this."""
     with Client() as client:
-        answered = client.answer_note(note_id, text)
+        answered = client.notes.answer(note_id, text)
     show(answered, as_json, f"Answered. {answered.asker} now knows who you are.")
 
 
@@ -159,7 +161,7 @@ def answer(note_id: NoteId, text: Text, as_json: AsJson = False) -> None:
 def dismiss(note_id: NoteId, as_json: AsJson = False) -> None:
     """Put a note aside, for all of your account. Its asker is not told."""
     with Client() as client:
-        client.dismiss_note(note_id)
+        client.notes.dismiss(note_id)
     show({"dismissed": note_id}, as_json, "Dismissed. The asker is not told.")
 
 
@@ -167,7 +169,7 @@ def dismiss(note_id: NoteId, as_json: AsJson = False) -> None:
 def retract(note_id: NoteId, as_json: AsJson = False) -> None:
     """Erase a note that you have left, with its answers."""
     with Client() as client:
-        client.retract_note(note_id)
+        client.notes.retract(note_id)
     show({"retracted": note_id}, as_json, "Retracted. Holders may have read it already.")
 
 
@@ -175,7 +177,7 @@ def retract(note_id: NoteId, as_json: AsJson = False) -> None:
 def mute(note_id: NoteId, as_json: AsJson = False) -> None:
     """Hide all notes, now and later, of the account that left this one. It is not told."""
     with Client() as client:
-        done = client.mute(note_id)
+        done = client.notes.mute(note_id)
     show(done, as_json, f"Muted {done.asker}, who is not told.")
 
 
@@ -183,7 +185,7 @@ def mute(note_id: NoteId, as_json: AsJson = False) -> None:
 def muted(as_json: AsJson = False) -> None:
     """List the accounts that you have muted."""
     with Client() as client:
-        show_records(client.mutes(), as_json, "You have muted nobody.", "asker", "muted_at")
+        show_records(client.notes.mutes(), as_json, "You have muted nobody.", "asker", "muted_at")
 
 
 @notes.command(epilog=example("owner notes unmute acme"))
@@ -193,5 +195,5 @@ def unmute(
 ) -> None:
     """Show a muted account's notes again."""
     with Client() as client:
-        client.unmute(asker)
+        client.notes.unmute(asker)
     show({"unmuted": asker}, as_json, f"The notes of {asker} are shown again.")

@@ -70,9 +70,7 @@ def list_samples(
             shown = "id", "kind", "withdrawn_at", "complete"
             show_records(records, as_json, "You have withdrawn nothing.", *shown)
             return
-        samples = client.list_samples(
-            family=family, verdict=verdict, tlp=tlp, since=since, until=until
-        )
+        samples = client.samples(family=family, verdict=verdict, tlp=tlp, since=since, until=until)
         if client.home.has_joined and not local:
             note_quarantine(client)
     records = [fields_of(sample) | {"path": next(iter(sample.paths), None)} for sample in samples]

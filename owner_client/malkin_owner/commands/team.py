@@ -43,7 +43,7 @@ def invite(
     the account key. The server sees none of these.
     """
     with Client() as client:
-        issued = client.invite(
+        issued = client.team.invite(
             name,
             scope=scope,
             days=days,
@@ -64,14 +64,14 @@ def invite(
 def invitations(as_json: AsJson = False) -> None:
     """List the invitations into your account that can still be used."""
     with Client() as client:
-        show_invitations(client.invitations(), as_json)
+        show_invitations(client.team.invitations(), as_json)
 
 
 @app.command(epilog=example("owner cancel-invitation 5f0c2a91d3b7e648"))
 def cancel_invitation(id: InvitationId) -> None:
     """End one unused invitation."""
     with Client() as client:
-        client.cancel_invitation(id)
+        client.team.cancel_invitation(id)
     say(f"Cancelled invitation {id}.")
 
 
@@ -79,7 +79,7 @@ def cancel_invitation(id: InvitationId) -> None:
 def users(as_json: AsJson = False) -> None:
     """List your account's users. If you are not a manager, you see only yourself."""
     with Client() as client:
-        show_users(client.users(), as_json)
+        show_users(client.team.users(), as_json)
 
 
 @app.command(
@@ -98,7 +98,7 @@ def change_user(
     if scope is None and days is None and not no_expiry:
         raise typer.BadParameter("give --scope, --days or --no-expiry")
     with Client() as client:
-        user = client.change_user(name, scope=scope, days=inf if no_expiry else days)
+        user = client.team.change_user(name, scope=scope, days=inf if no_expiry else days)
     show(user, as_json, f"{user.name} has the scope {user.scope}, which {_ends(user.expires_at)}.")
 
 
@@ -106,8 +106,8 @@ def change_user(
 def remove_user(name: UserName, as_json: AsJson = False) -> None:
     """Remove a user, with its tokens, sessions and open invitations. The samples stay."""
     with Client() as client:
-        before = client.users()
-        removed = client.remove_user(name)
+        before = client.team.users()
+        removed = client.team.remove_user(name)
     show(removed, as_json, f"Removed {removed.name}.")
     if invited := [u.name for u in before if u.invited_by == removed.name and u.id != removed.id]:
         note(f"The users whom {removed.name} invited stay: {', '.join(invited)}.")
@@ -125,7 +125,7 @@ def new_token(
     A pipeline that runs `owner` needs a state folder: use `owner invite` for it.
     """
     with Client() as client:
-        issued = client.new_token(label, scope=scope, days=days)
+        issued = client.team.new_token(label, scope=scope, days=days)
     show(issued, as_json, issued.token)
     note(f"Token {issued.id} has the scope {issued.scope}, and {_ends(issued.expires_at)}.")
 

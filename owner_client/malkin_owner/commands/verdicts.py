@@ -20,7 +20,6 @@ from malkin_owner.commands import LocalOption, ManyPaths, OneFile
 from malkin_owner.commands.agreeing import sending_client
 from malkin_owner.commands.samples import note_quarantine
 from malkin_owner.results import Explanation, Result, UploadOptions
-from malkin_owner.samples.changes import note_red_verdicts
 from malkin_owner.state.models import HOW_TO_GET_ONE
 
 app = typer.Typer()
@@ -112,7 +111,6 @@ def upload(
         else:
             with if_interrupted("To go on, run the same command again."):
                 results = client.upload(paths, on_result=reporter, **options)
-            note_red_verdicts(client.session, results)
             has_model = all(result.verdict for result in results if result.id and not result.local)
         if not is_red:
             note_quarantine(client)

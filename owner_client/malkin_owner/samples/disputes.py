@@ -6,6 +6,7 @@ from malkin_core.labels.labelling import Paths
 from malkin_core.wire.rulings import Declined, Declining, Dispute
 from malkin_owner.samples import stored
 from malkin_owner.samples.batches import id_batches
+from malkin_owner.samples.tracking import follow_colleagues
 from malkin_owner.state.session import OwnerSession
 
 
@@ -18,6 +19,7 @@ class OwnDispute(Dispute):
 
 def own_disputes(session: OwnerSession) -> list[OwnDispute]:
     found = list(session.connection.pages("/disputes", Dispute))
+    follow_colleagues(session)
     paths = session.ledger.paths([one.id for one in found])
     own = [OwnDispute(**vars(one), paths=paths[one.id]) for one in found]
     return sorted(own, key=lambda one: (one.state, one.paths))

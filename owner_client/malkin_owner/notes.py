@@ -1,8 +1,6 @@
-"""The client's methods for notes, and for the neighbours of a stored sample."""
+"""Ask the holders of samples to get in touch, and answer others who ask."""
 
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from malkin_core.errors import InputError, NotFoundError
 from malkin_core.labels.names import name_key
@@ -17,28 +15,15 @@ from malkin_core.wire.notes import (
     SeenAnswers,
     SentNote,
 )
-from malkin_owner.results import NEIGHBOURS, Neighbour
 from malkin_owner.samples.batches import id_batches
 from malkin_owner.state.session import OwnerSession
 
 
-class NotesMethods:
-    session: OwnerSession
+class Notes:
+    """A client's `notes`."""
 
-    if TYPE_CHECKING:
-
-        def _is_local(self, local: bool | None) -> bool: ...
-
-    def similar_to(
-        self, target: str | Path, *, limit: int = NEIGHBOURS, local: bool | None = None
-    ) -> list[Neighbour]:
-        """Like `similar`, for a stored or red sample, which is left out of its own neighbours.
-
-        `target` is its id, its SHA-256, or the path that it was uploaded from.
-        """
-        from malkin_owner.analysis.searching import similar_to
-
-        return similar_to(self.session, str(target), limit, self._is_local(local))
+    def __init__(self, session: OwnerSession) -> None:
+        self._session = session
 
     def ask(
         self, text: str, *, reference: str | None = None, family: str | None = None
@@ -48,55 +33,55 @@ class NotesMethods:
         The holders and the server's admin learn who asks. You learn nothing unless one answers.
         """
         request = NoteRequest(text, reference, family)
-        return self.session.connection.post("/notes/sent", request, SentNote)
+        return self._session.connection.post("/notes/sent", request, SentNote)
 
-    def sent_notes(self, *, search: str = "") -> list[SentNote]:
+    def sent(self, *, search: str = "") -> list[SentNote]:
         """Return this account's notes, newest first. Their answers then count as seen."""
-        connection = self.session.connection
+        connection = self._session.connection
         sent = list(connection.pages("/notes/sent", SentNote, search=search))
         for ids in id_batches([one.id for note in sent for one in note.answers if one.new]):
             connection.tell("POST", "/notes/seen", SeenAnswers(ids))
         return sent
 
-    def retract_note(self, note_id: str) -> None:
+    def retract(self, note_id: str) -> None:
         """Erase a note that this account has left, with its answers."""
-        self.session.connection.tell("DELETE", f"/notes/sent/{_checked(note_id)}")
+        self._session.connection.tell("DELETE", f"/notes/sent/{_checked(note_id)}")
 
-    def note_counts(self) -> NoteCounts:
+    def counts(self) -> NoteCounts:
         """Count the notes that wait for this account, and the answers that it has not seen."""
-        return self.session.connection.get("/notes/counts", NoteCounts)
+        return self._session.connection.get("/notes/counts", NoteCounts)
 
-    def notes(self, *, state: NoteState | None = None, search: str = "") -> list[ReceivedNote]:
+    def received(self, *, state: NoteState | None = None, search: str = "") -> list[ReceivedNote]:
         """Return others' open notes about this account's samples, newest first."""
         query = {"search": search} | ({"state": str(state)} if state else {})
-        return list(self.session.connection.pages("/notes/received", ReceivedNote, **query))
+        return list(self._session.connection.pages("/notes/received", ReceivedNote, **query))
 
-    def note_samples(self, note_id: str) -> list[NotedSample]:
+    def samples(self, note_id: str) -> list[NotedSample]:
         """Return all of this account's samples that a note is about."""
-        return list(self.session.connection.pages(_received(note_id, "samples"), NotedSample))
+        return list(self._session.connection.pages(_received(note_id, "samples"), NotedSample))
 
-    def answer_note(self, note_id: str, text: str) -> ReceivedNote:
+    def answer(self, note_id: str, text: str) -> ReceivedNote:
         """Answer a note. That tells its asker who you are, and cannot be taken back."""
         request = AnswerRequest(text)
-        return self.session.connection.post(_received(note_id, "answer"), request, ReceivedNote)
+        return self._session.connection.post(_received(note_id, "answer"), request, ReceivedNote)
 
-    def dismiss_note(self, note_id: str) -> None:
+    def dismiss(self, note_id: str) -> None:
         """Stop a note from waiting. Its asker is not told."""
-        self.session.connection.tell("POST", _received(note_id, "dismiss"))
+        self._session.connection.tell("POST", _received(note_id, "dismiss"))
 
     def mute(self, note_id: str) -> Mute:
         """Hide all notes of the account that left this one. It is not told."""
-        return self.session.connection.post(_received(note_id, "mute"), None, Mute)
+        return self._session.connection.post(_received(note_id, "mute"), None, Mute)
 
     def mutes(self) -> list[Mute]:
         """Return the accounts whose notes are hidden."""
-        return self.session.connection.get("/notes/mutes", list[Mute])
+        return self._session.connection.get("/notes/mutes", list[Mute])
 
     def unmute(self, asker: str) -> None:
         """Show a muted account's notes again."""
         if name_key(asker) not in {name_key(mute.asker) for mute in self.mutes()}:
             raise NotFoundError(f"you have not muted {asker!r}: see `owner notes muted`")
-        self.session.connection.tell("DELETE", "/notes/mutes", asker=asker)
+        self._session.connection.tell("DELETE", "/notes/mutes", asker=asker)
 
 
 def _received(note_id: str, part: str) -> str:

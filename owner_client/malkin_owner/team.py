@@ -1,4 +1,4 @@
-"""The client's methods on the account's users, invitations and tokens."""
+"""An account's users, its invitations, and tokens for pipelines."""
 
 from dataclasses import replace
 from math import inf
@@ -19,8 +19,11 @@ from malkin_owner.state.agreement import Agreement
 from malkin_owner.state.session import OwnerSession
 
 
-class TeamMethods:
-    session: OwnerSession
+class Team:
+    """A client's `team`."""
+
+    def __init__(self, session: OwnerSession) -> None:
+        self._session = session
 
     def invite(
         self,
@@ -40,7 +43,7 @@ class TeamMethods:
         """
         from malkin_owner.state.joining import Handover
 
-        session = self.session
+        session = self._session
         agreement = Agreement.load(session.home)
         request = UserInvitationRequest(
             name, scope, _finite(days), valid_days, add_machine, replace_tokens, session.key.check
@@ -57,39 +60,39 @@ class TeamMethods:
 
     def invitations(self) -> list[OpenInvitation]:
         """Return the invitations into the account that can still be used."""
-        return self.session.connection.get("/account/invitations", list[OpenInvitation])
+        return self._session.connection.get("/account/invitations", list[OpenInvitation])
 
     def cancel_invitation(self, invitation_id: str) -> None:
         """End one unused invitation."""
         if not any(found.id == invitation_id for found in self.invitations()):
             # The invitation itself, given by mistake, must not take the key to the server.
             raise NotFoundError("no open invitation has that id: see `owner invitations`")
-        self.session.connection.tell("DELETE", f"/account/invitations/{invitation_id}")
+        self._session.connection.tell("DELETE", f"/account/invitations/{invitation_id}")
 
     def users(self) -> list[AccountUser]:
         """Return the account's users. Whoever is not a manager sees only itself."""
-        return self.session.connection.get("/account/users", list[AccountUser])
+        return self._session.connection.get("/account/users", list[AccountUser])
 
     def change_user(
         self, name: str, *, scope: Scope | None = None, days: float | None = None
     ) -> AccountUser:
         """Change a user's scope, or let its access end in so many days; `math.inf` means never."""
         request = UserChange(scope, UNSET if days is None else _finite(days))
-        return self.session.connection.call("PATCH", self._path_of(name), request, AccountUser)
+        return self._session.connection.call("PATCH", self._path_of(name), request, AccountUser)
 
     def remove_user(self, name: str) -> AccountUser:
         """Remove a user with its tokens, sessions and open invitations. The samples stay."""
-        return self.session.connection.call("DELETE", self._path_of(name), None, AccountUser)
+        return self._session.connection.call("DELETE", self._path_of(name), None, AccountUser)
 
     def new_token(
         self, label: str, *, scope: Scope = Scope.CLASSIFY, days: float | None = None
     ) -> IssuedToken:
         """Make a token for a pipeline. It belongs to your user, and ends with that user."""
         request = TokenRequest(label, scope, _finite(days))
-        return self.session.connection.post("/account/tokens", request, IssuedToken)
+        return self._session.connection.post("/account/tokens", request, IssuedToken)
 
     def _path_of(self, name: str) -> str:
-        self.session.account().scope.require(Scope.MANAGE)  # Only a manager sees the others.
+        self._session.account().scope.require(Scope.MANAGE)  # Only a manager sees the others.
         for user in self.users():
             if name_key(user.name) == name_key(name):
                 return f"/account/users/{user.id}"

@@ -1,5 +1,0 @@
-"""More routes."""
-
-from malkin_server.api.routing import Route
-
-ROUTES: dict[str, list[Route]] = {}

@@ -1,3 +1,0 @@
-"""More commands."""
-
-COMMANDS: dict[str, dict[str, str]] = {}
