@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from malkin_core.errors import ConflictError
+from malkin_core.kinds import Kind
+from malkin_core.wire.accounts import SERVER_ACTOR
 from malkin_core.wire.changes import UNKNOWN, name_of
 from malkin_core.wire.training import Task
 from malkin_server.analysis.sweeping import Sweeper
-from malkin_server.store import schema
+from malkin_server.store import jobs, schema
 from malkin_worker import pipeline
 from malkin_worker.jobs import preparing, stages
 from malkin_worker.jobs.loop import JobLoop
@@ -112,10 +114,10 @@ def record(world, job):
     return world.admin.get(f"/admin/jobs/{job.id}")
 
 
-def assert_stopped(world, job):
+def assert_stopped(world, job, state="cancelled"):
     found = record(world, job)
     assert (found["error"], found["report"]["x86"]["reason"]) == (None, CHOSEN)
-    assert found["state"] not in ("queued", "running", "failed")
+    assert found["state"] == state
     assert "version" not in found["report"]["x86"]
 
 
@@ -202,3 +204,53 @@ def test_a_withdrawal_just_after_the_rollback_repeats_the_chosen_model(sqlite_co
     assert sorted(served["families"]) == [family_name(0), family_name(2)]
     assert [bool(one.completed_at) for one in world.case.owner.withdrawals()] == [True]
     assert news(world) == {(LATE_FAMILY, UNKNOWN)}
+
+
+def test_a_rollback_while_a_job_leaves_out_a_withdrawn_sample(sqlite_consortium, monkeypatch):
+    """The job would ask for another, which would replace the chosen model."""
+    world = with_two_models(sqlite_consortium)
+    with world.database.write() as connection:  # With a second kind, the job outlives the rollback.
+        jobs.request_retraining(connection, SERVER_ACTOR, [Kind.X86, Kind.ARM])
+    [job] = world.start_jobs()
+    world.run_stages(job.id, "prepare")
+    world.case.owner.withdraw(world.case.late[:1])
+    roll_back_inside(world, monkeypatch, stages, "assemble")
+    JobLoop(world.database, KERNEL_ONLY).run_here(job)
+    monkeypatch.undo()
+    go_on(world, job)
+    assert_stopped(world, job, "succeeded")
+    assert versions(world) == [1]
+    assert_model_1_serves(world)
+
+
+def test_a_job_that_a_rollback_leaves_without_work_is_cancelled_at_once(world):
+    job = begin(world, Task.RETRAIN)
+    world.run_stages(job.id, "prepare")
+    progress = record(world, job)["progress"]
+    roll_back(world)
+    assert (record(world, job)["state"], record(world, job)["progress"]) == ("cancelled", progress)
+
+
+@pytest.mark.parametrize("kinds", [[Kind.X86], [Kind.X86, Kind.ARM]], ids=["alone", "with arm"])
+def test_a_rollback_stops_a_network_in_training(world, monkeypatch, kinds):
+    """It could go on for hours, while the admin's retraining and every withdrawal wait for it."""
+    with world.database.write() as connection:
+        job_id = jobs.request_retraining(connection, SERVER_ACTOR, kinds).id
+    world.start_jobs()
+    world.run_stages(job_id, "prepare", "cvae-gan")
+    epochs = []
+
+    def train_network(name, plan, generated, progress):
+        for epoch in range(10):
+            epochs.append(epoch)
+            if epoch == 2:
+                roll_back(world)
+            progress(epoch / 10)
+        return b""
+
+    monkeypatch.setattr(stages, "_REPORT_SECONDS", 0)
+    monkeypatch.setattr(pipeline, "train_network", train_network)
+    world.run_stages(job_id, "drsn")
+    assert epochs == [0, 1, 2]
+    state = world.admin.get(f"/admin/jobs/{job_id}")["state"]
+    assert state == ("running" if Kind.ARM in kinds else "cancelled")

@@ -85,10 +85,13 @@ def repeat(connection: sa.Connection, job: Job, kind: Kind) -> None:
 
 
 def abandon_kind(connection: sa.Connection, kind: Kind, reason: str) -> None:
-    """Stop every active job's work on this kind. Their other kinds go on."""
+    """Stop every active job's work on this kind. A job that has no other kind is cancelled."""
     for job in active(connection):
         if kind in job.kinds and kind not in job.report:
             _conclude(connection, job, kind, NoNewModel(reason))
+            if job.kinds == [kind]:
+                _update(connection, job.id, stages=job.stages)  # It got no further.
+                finish(connection, job.id, JobState.CANCELLED)
 
 
 def add(connection: sa.Connection, task: Task, wanted: Collection[Kind]) -> str:
@@ -129,10 +132,18 @@ def running(connection: sa.Connection, job_id: str) -> Job:
     return job
 
 
+def working_on(connection: sa.Connection, job_id: str, kind: Kind) -> Job:
+    """Like `running`, but also raise if the job is done with this kind, as after a rollback."""
+    job = running(connection, job_id)
+    if kind in job.report:
+        raise JobEndedError(f"job {job_id} has no more use for kind {kind}")
+    return job
+
+
 def set_progress(
     connection: sa.Connection, job_id: str, kind: Kind, stage: str, progress: float
 ) -> None:
-    stages = running(connection, job_id).stages
+    stages = working_on(connection, job_id, kind).stages
     _update(connection, job_id, stages=stages | {f"{kind}/{stage}": round(progress, 3)})
 
 

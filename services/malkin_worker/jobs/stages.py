@@ -119,6 +119,7 @@ class Stage:
             trained = self._with_networks(basis, served, job.force)
         refit = self._catch_up(trained)
         with self.database.write() as connection:
+            jobs.working_on(connection, self.job_id, self.kind)
             publishing.publish_retraining(connection, self.job_id, self.kind, trained, refit)
             if is_outdated:
                 jobs.request_retraining(connection, SERVER_ACTOR, [self.kind])
@@ -193,7 +194,7 @@ class Stage:
             jobs.set_progress(connection, *self._place(self.name), 1.0)
 
     def _progress(self) -> Callable[[float], None]:
-        """Return a function that records progress, and raises once the job is cancelled."""
+        """Return a function that records progress, and raises after a cancel or a rollback."""
         reported_at = time.monotonic()
 
         def report(fraction: float) -> None:
