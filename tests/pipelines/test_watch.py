@@ -331,6 +331,12 @@ class TestUploading:
         lines = once(owner, inbox, upload=True, family_from_dir=True, tlp="green")
         assert [(one["label"], one["tlp"]) for one in lines] == [("Zeus", "green"), (None, "green")]
 
+    def test_a_copy_in_the_watched_folder_does_not_take_a_subfolders_label_away(self, owner, inbox):
+        for path in (inbox / "A", inbox / "Zeus" / "b", inbox / "z"):
+            drop(path)
+        once(owner, inbox, upload=True, family_from_dir=True)
+        assert [sample.family for sample in owner.samples()] == ["Zeus"]
+
     def test_it_loosens_no_tlp_and_undoes_no_withdrawal(self, owner, inbox, tmp_path):
         red, amber, withdrawn = (drop(tmp_path / "case" / f"{n}", number=n) for n in range(3))
         owner.upload(red, tlp="red")

@@ -59,10 +59,20 @@ class Uploader:
 
     Red samples are only recorded. An upload with the TLP red does not even connect, unless it has
     to withdraw a sample that was stored before.
+
+    Naming a file loosens its TLP and undoes its withdrawal, which only a person may do. So in an
+    `unattended` upload no path counts as named. The label `not_a_family` counts as none.
     """
 
     def __init__(
-        self, session: OwnerSession, paths: Paths, options: UploadOptions, *, dry_run: bool = False
+        self,
+        session: OwnerSession,
+        paths: Paths,
+        options: UploadOptions,
+        *,
+        dry_run: bool = False,
+        unattended: bool = False,
+        not_a_family: str | None = None,
     ) -> None:
         # A misspelt `tlp` must not quietly leave samples amber.
         if unknown := options.keys() - UploadOptions.__annotations__.keys():
@@ -72,7 +82,7 @@ class Uploader:
         paths = as_list(paths)
         self._session, self._ledger = session, session.ledger
         self._dry_run = dry_run
-        self._given = {absolute(path) for path in paths}
+        self._given = set() if unattended else {absolute(path) for path in paths}
         self._tlp = None if tlp is None else Tlp(tlp)
         self._withdrawn_digests = self._ledger.withdrawn_digests()
 
@@ -89,7 +99,12 @@ class Uploader:
         reading = options.get("format"), kind and Kind(kind), hashes_needed(family_of)
         self._preparer = Preparer(self._ledger, encoder, *reading, older_codecs)
         inputs = list_inputs(paths, labels) if paths else []
-        self._prepared = prepare_all(self._preparer, inputs, family_of)
+
+        def label_of(origin: Origin) -> str | None:
+            label = family_of(origin)
+            return None if label == not_a_family else label
+
+        self._prepared = prepare_all(self._preparer, inputs, label_of)
 
     def run(self) -> Iterator[Result]:
         unshared = 0

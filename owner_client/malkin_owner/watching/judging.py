@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from malkin_core.errors import InputError, MalkinError, WrongOptionError
@@ -127,7 +127,9 @@ class Uploading(Classifying):
                 self._not_a_family = clean_family(folder.name)
 
     def judge(self, paths: Sequence[Path]) -> Iterator[Judged]:
-        uploader = _UnattendedUploader(self.session, paths, self._options, self._not_a_family)
+        uploader = Uploader(
+            self.session, paths, self._options, unattended=True, not_a_family=self._not_a_family
+        )
         return ((result, None) for result in uploader.run())
 
     def is_unchanged(self, path: Path, entries: list[Entry]) -> bool:
@@ -146,29 +148,6 @@ class Uploading(Classifying):
     def _check_options(self) -> None:
         given = self._options
         labelling(given.get("family"), given.get("family_from_dir", False), given.get("labels"))
-
-
-class _UnattendedUploader(Uploader):
-    """An upload in which no file counts as named, and the watched folder names no family.
-
-    Naming a file would loosen its TLP and undo its withdrawal, which only a person may do.
-    """
-
-    def __init__(
-        self,
-        session: OwnerSession,
-        paths: Sequence[Path],
-        options: UploadOptions,
-        not_a_family: str | None,
-    ) -> None:
-        super().__init__(session, paths, options)
-        self._given = set()
-        self._prepared = (
-            replace(one, family=None)
-            if not isinstance(one, Result) and one.family == not_a_family
-            else one
-            for one in self._prepared
-        )
 
 
 def _digest(value: object) -> str:
