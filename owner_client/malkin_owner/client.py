@@ -316,6 +316,7 @@ class Client:
         cursor: str = DEFAULT_CURSOR,
         *,
         on_change: Callable[[Change], object] | None = None,
+        on_end: Callable[[], object] | None = None,
         peek: bool = False,
         wait: bool = False,
         local: bool | None = None,
@@ -323,12 +324,14 @@ class Client:
         """Return the samples whose verdict changed since this machine's last call with `cursor`.
 
         A cursor's first call counts from each sample's upload. `on_change` gets each change in
-        place of the result's list. The cursor moves only when the call returns, and with `peek`
-        not at all. `wait` stays until the served models have judged every sample. With `local`,
-        only red samples are looked at, and no connection is made.
+        place of the result's list, and `on_end` is called after the last. The cursor moves only
+        if neither raises, and with `peek` not at all. `wait` stays until the served models have
+        judged every sample. With `local`, only red samples are looked at, and nothing connects.
         """
         reading = Reading(self.session, cursor)
         changes = reading.run(on_change, wait, self._is_ledger_only(local))
+        if on_end:
+            on_end()
         if not peek:
             reading.save()
         return changes

@@ -1,7 +1,12 @@
 """`owner changes`, against a real server."""
 
 import os
+import select
 import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 
 import pytest
 
@@ -79,6 +84,39 @@ def test_a_call_that_is_cut_short_loses_nothing(taught):
     os.close(closed)
 
     assert taught.news() == NAMED
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what is left in a pipe")
+@pytest.mark.parametrize(("lines", "left"), [(2, NAMED), (9, {})])
+def test_changes_that_head_reads_but_does_not_show_come_again(taught, lines, left):
+    reading, writing = os.pipe()
+
+    def slow_head():
+        """Let the pipe fill first, so that one block holds more lines than are shown."""
+        select.select([reading], [], [], 60)
+        time.sleep(0.3)
+        with open(reading) as pipe:  # noqa: PTH123
+            return list(islice(pipe, lines))
+
+    with ThreadPoolExecutor() as pool:
+        shown = pool.submit(slow_head)
+        streams = {"capture_output": False, "stdout": writing, "stderr": subprocess.PIPE}
+        finished = taught.consortium.owner_command(taught.hunter, "changes", "--json", **streams)
+        os.close(writing)
+
+    assert len(shown.result()) == min(lines, 3)
+    assert ("cut short" in finished.stderr, taught.news()) == (bool(left), left)
+
+
+def test_a_first_verdict_that_has_come_round_to_the_label_is_no_news(sqlite_consortium):
+    world = sqlite_consortium
+    teacher, owner = world.join("teacher"), world.join("owner")
+    teacher.upload(world.listings([0, 2]), family_from_dir=True)
+    owner.upload(world.listings([0], [0]), family="Other")
+    world.retrain()
+    assert owner.changes(peek=True).counts == {(None, OLD): 1}
+    owner.relabel(world.listings([0], [0]), OLD)
+    assert owner.changes().counts == {}
 
 
 def test_a_rollback_is_news_unless_it_undoes_a_change_that_was_never_reported(taught):

@@ -7,6 +7,7 @@ import typer
 from malkin_core.cli.terminal import AsJson, example, note, say, say_json
 from malkin_core.wire.changes import UNKNOWN, name_of
 from malkin_owner.client import Client
+from malkin_owner.commands.piping import Delivery
 from malkin_owner.results import DEFAULT_CURSOR, Change, Changes
 from malkin_owner.state.models import HOW_TO_GET_ONE
 
@@ -33,9 +34,13 @@ def changes(
 
     The first call counts from each sample's upload. A call that is cut short loses nothing.
     """
-    show = (lambda change: say_json(change.to_json())) if as_json else _say_change
+    show = Delivery[Change]((lambda one: say_json(one.to_json())) if as_json else _say_change)
     with Client(local=local or None) as client:
-        found = client.changes(cursor, on_change=show, peek=peek, wait=wait)
+        try:
+            found = client.changes(cursor, on_change=show, on_end=show.finish, peek=peek, wait=wait)
+        except BrokenPipeError:
+            note("The output was cut short, so the next call shows these changes again.")
+            raise
         is_red_unjudged = client.session.red.exist() and not client.session.models.kinds()
     for line in _summary(found):
         (note if as_json else say)(line)

@@ -7,6 +7,7 @@ or, if nothing was, with its verdict at upload.
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -107,23 +108,17 @@ class Reading:
         samples = [sample for sample in samples if sample.id not in self.red]
         saved = self.reported.seen(self.cursor, [sample.id for sample in samples])
         last = {s.id: seen.name for s in samples if (seen := self.seen.get(s.id, saved.get(s.id)))}
-        present = self._present_names({(s.kind, last[s.id]) for s in samples if s.id in last})
+        names = {(s.kind, last[s.id]) for s in samples if s.id in last}
+        present = present_names(self.session, names)
         found = []
         for one in samples:
             name = name_of(one.verdict)
             previous = present[one.kind, last[one.id]] if one.id in last else one.first
-            if name not in (previous or UNKNOWN, last.get(one.id)):
+            agrees_at_first = previous is None and name_key(name) == name_key(one.label or UNKNOWN)
+            if name not in (previous or UNKNOWN, last.get(one.id)) and not agrees_at_first:
                 found.append(_Found(one.id, one.kind, one.label, one.tlp, one.verdict, previous))
             self.seen[one.id] = Seen(name)
         return found
-
-    def _present_names(self, names: set[tuple[Kind, str]]) -> dict[tuple[Kind, str], str]:
-        present: dict[tuple[Kind, str], str] = {}
-        for kind in {kind for kind, _ in names}:
-            old = sorted(name for of_kind, name in names if of_kind is kind)
-            new = self.session.connection.post("/changes/names", Names(kind, old), list[str])
-            present |= {(kind, was): now for was, now in zip(old, new, strict=True)}
-        return present
 
     def _red_changes(self, marks: list[RedMark]) -> list[_Found]:
         """Judge those of these red samples that the portable model here has not judged yet."""
@@ -159,6 +154,19 @@ class Reading:
                 sha256=next((sha256 for _, sha256 in files[one.id] if sha256), None),
                 local=local,
             )
+
+
+def present_names(
+    session: OwnerSession, names: set[tuple[Kind, str]]
+) -> dict[tuple[Kind, str], str]:
+    """Ask the server what verdicts call these families today, after any alias or merge."""
+    present = {(kind, name): name for kind, name in names}
+    with suppress(NotFoundError):  # An earlier release's server cannot say.
+        for kind in {kind for kind, _ in names}:
+            for old in id_batches(sorted(name for of_kind, name in names if of_kind is kind)):
+                new = session.connection.post("/changes/names", Names(kind, old), list[str])
+                present |= {(kind, was): now for was, now in zip(old, new, strict=True)}
+    return present
 
 
 def note_red_verdicts(session: OwnerSession, results: Iterable[Result]) -> None:
