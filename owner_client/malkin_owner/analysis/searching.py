@@ -81,12 +81,12 @@ def _check_limit(limit: int) -> None:
 
 def _one_id(session: OwnerSession, target: str, local: bool) -> str:
     """Return the id of the sample that an id, a SHA-256 or a path stands for."""
-    if is_id_or_hash(target):
+    if _is_id_or_hash(target):
         target = target.lower()
-    if is_id_or_hash(target) and len(target) == _SHA256_LENGTH:
+    if _is_id_or_hash(target) and len(target) == _SHA256_LENGTH:
         ids = _ids_of_hash(session, target, local)
     else:
-        is_known = is_id_or_hash(target) or os.path.lexists(target)
+        is_known = _is_id_or_hash(target) or os.path.lexists(target)
         if not (local or is_known or session.ledger.ids_under(target)):
             follow_colleagues(session)  # It may be a path on a colleague's machine.
         ids = stored.find(session, target, local)
@@ -97,7 +97,7 @@ def _one_id(session: OwnerSession, target: str, local: bool) -> str:
     return ids[0]
 
 
-def is_id_or_hash(text: str) -> bool:
+def _is_id_or_hash(text: str) -> bool:
     return re.fullmatch("([0-9a-fA-F]{32}){1,2}", text) is not None
 
 

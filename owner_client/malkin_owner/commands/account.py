@@ -82,11 +82,12 @@ def end_token(
     current: Annotated[
         bool, typer.Option("--current", help="End it even if this machine uses it.")
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """End one token, such as a lost machine's, and the console sessions that it began."""
     with Client() as client:
         client.end_token(id, current=current)
-    say(f"Ended token {id}.")
+    show({"ended": id}, as_json, f"Ended token {id}.")
 
 
 @app.command(epilog=example("owner noise 0.02"))

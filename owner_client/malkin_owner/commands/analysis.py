@@ -18,10 +18,9 @@ from malkin_core.cli.terminal import (
     say_table,
     show,
 )
-from malkin_core.errors import NotFoundError, UnreadableFileError
+from malkin_core.errors import InputError, NotFoundError, UnreadableFileError
 from malkin_core.private_files import write_private
 from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
-from malkin_owner.analysis.searching import is_id_or_hash
 from malkin_owner.client import Client
 from malkin_owner.commands import LedgerOption, LocalOption, refuse_overwriting
 from malkin_owner.commands.agreeing import sending_client
@@ -62,13 +61,20 @@ def similar(
     with sending_client(local) as client:
         try:
             neighbours = client.similar(file, limit=limit, format=format, kind=kind)
-        except UnreadableFileError as unreadable:
+        except UnreadableFileError:
             if os.path.lexists(file):
                 raise
             try:
                 neighbours = client.similar_to(file, limit=limit)
-            except NotFoundError as unknown:
-                raise (unknown if is_id_or_hash(str(file)) else unreadable) from None
+            except NotFoundError:
+                raise NotFoundError(
+                    f"there is no such file as {file}, and you have no sample with that path, "
+                    "whole id or SHA-256: see `owner list`"
+                ) from None
+        except InputError as error:
+            if file.is_dir():
+                raise InputError(f"give one sample, and not the folder {file} ({error})") from None
+            raise
     if as_json:
         for neighbour in neighbours:
             path = next(iter(neighbour.paths), None)

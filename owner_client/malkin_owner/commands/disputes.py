@@ -22,8 +22,13 @@ def disputes(
     columns = "id", "state", "label", "trains_as", "other_labels", "paths", "reason"
     show_records(found, as_json, "None of your samples is disputed.", *columns)
     if found and not as_json:
-        note("Your labels are unchanged. `owner relabel` to another family ends a ruling.")
-        if any(one.state is DisputeState.NAMED for one in found):
+        states = {one.state for one in found}
+        note("Your labels are unchanged. If one is wrong, `owner relabel` corrects it.")
+        if states & {DisputeState.CONFLICT, DisputeState.SET_ASIDE}:
+            note("If yours is right, ask the admin to decide.")
+        if states - {DisputeState.CONFLICT, DisputeState.SET_ASIDE}:
+            note("Relabelling a sample to another family ends the admin's ruling on it.")
+        if DisputeState.NAMED in states:
             note("To refuse the admin's name without giving your own: owner decline-name FILE")
 
 

@@ -26,6 +26,7 @@ from malkin_core.wire.notes import (
 from malkin_core.wire.training import ModelSummary
 from malkin_owner.analysis.searching import paths_of
 from malkin_owner.client import Client
+from malkin_owner.samples.changes import present_names
 
 app = typer.Typer()
 notes = typer.Typer(invoke_without_command=True)
@@ -60,11 +61,19 @@ def ask(
         if about.startswith(REFERENCE_PREFIX):
             sent = client.notes.ask(text, reference=about)
         else:
-            models = client.connection.get("/models", list[ModelSummary])
+            is_known = _is_known_family(client, about)
             sent = client.notes.ask(text, family=about)
-            if name_key(about) not in {name_key(f) for model in models for f in model.families}:
+            if not is_known:
                 note(f"No model names {about}. If it is misspelt: owner notes retract {sent.id}")
     show(sent, as_json, f"Left note {sent.id}. Any answers will be in `owner notes`.")
+
+
+def _is_known_family(client: Client, name: str) -> bool:
+    """Whether a model has this family, perhaps under another name."""
+    models = client.connection.get("/models", list[ModelSummary])
+    present = present_names(client.session, {(model.kind, name) for model in models})
+    known = {name_key(family) for model in models for family in model.families}
+    return not known.isdisjoint(map(name_key, [name, *present.values()]))
 
 
 @notes.callback(epilog=example("owner notes", "owner notes --all --search emotet"))
@@ -107,7 +116,7 @@ def list_notes(
         return
     if any(one.state is NoteState.WAITING for one in received):
         note("Next: owner notes answer ID TEXT, which names you to the asker, or dismiss ID")
-    else:
+    elif not (received or shown):
         note("No such note waits for you." if search else "No note waits for you.")
     if unanswered := len(sent) - len(shown):
         note(f"Your notes without an answer: {unanswered}, which --all lists.")
@@ -117,9 +126,14 @@ def _with_paths(samples: list[NotedSample], paths: dict[str, list[str]]) -> list
     return [fields_of(sample) | {"paths": paths[sample.id]} for sample in samples]
 
 
+def _who(account: str, user: str | None) -> str:
+    return account if user in (None, account) else f"{account} ({user})"
+
+
 def _say_received(one: ReceivedNote, own: list[dict[str, Any]]) -> None:
     about = one.family or "a green sample of yours"
-    say(f"{one.id}  {one.asked_at}  {one.state}  from {one.asker} ({one.user}), about {about}")
+    asker = _who(one.asker, one.user)
+    say(f"{one.id}  {one.asked_at}  {one.state}  from {asker}, about {about}")
     say(f"  > {one.text}")
     for sample in own:
         say(f"  {sample['id']}  {sample['tlp']}  {', '.join(sample['paths'])}".rstrip())
@@ -135,7 +149,7 @@ def _say_sent(left: SentNote) -> None:
     say(f"{left.id}  {left.asked_at}  left by {left.user}, about {left.family or 'a neighbour'}")
     say(f"  > {left.text}")
     for one in left.answers:
-        say(f"  {'new ' if one.new else ''}answer from {one.holder} ({one.user})")
+        say(f"  {'new ' if one.new else ''}answer from {_who(one.holder, one.user)}")
         say(f"    > {one.text}")
     say()
 

@@ -33,10 +33,13 @@ _TARGETS = typer.Argument(metavar="PATH|ID...", help="Ids, or where samples were
 @app.command(
     "list",
     epilog=example(
-        "owner list", "owner list --verdict Emotet --since 2026-03-01", "owner list --withdrawn"
+        "owner list inbox/",
+        "owner list --verdict Emotet --since 2026-03-01",
+        "owner list --withdrawn",
     ),
 )
 def list_samples(
+    targets: Annotated[list[str] | None, _TARGETS] = None,
     family: Annotated[
         str | None, typer.Option(help="Only those with this label, or `unknown` for none.")
     ] = None,
@@ -59,7 +62,9 @@ def list_samples(
     as_json: AsJson = False,
 ) -> None:
     """Show your samples and their verdicts: those on the server, and the red ones here."""
-    is_filtered = any(one is not None for one in (family, verdict, tlp, since, until))
+    is_filtered = any(
+        one is not None for one in (targets or None, family, verdict, tlp, since, until)
+    )
     if withdrawn and is_filtered:
         raise typer.BadParameter("--withdrawn takes no filter")
     with Client(local=local or None) as client:
@@ -71,6 +76,9 @@ def list_samples(
             show_records(records, as_json, "You have withdrawn nothing.", *shown)
             return
         samples = client.samples(family=family, verdict=verdict, tlp=tlp, since=since, until=until)
+        if targets:
+            ids = set(client.find(targets))
+            samples = [sample for sample in samples if sample.id in ids]
         if client.home.has_joined and not local:
             note_quarantine(client)
     records = [fields_of(sample) | {"path": next(iter(sample.paths), None)} for sample in samples]
@@ -94,6 +102,8 @@ def quarantine(as_json: AsJson = False) -> None:
         say(f"{samples_count(one.samples)}{label}: {one.reason}")
         for line in sorted(", ".join(paths) or id_ for id_, paths in one.files.items()):
             say(f"  {line}")
+        if one.alias_of and one.family:
+            say(f"  If it is {one.alias_of}, relabel them so, or ask the admin for an alias.")
     if not as_json:
         advice = "Relabel or withdraw them, or ask the admin to release them."
         note(advice if found else "None of your labels waits in quarantine.")
@@ -145,7 +155,7 @@ def withdraw(
 
     def confirm(is_held: dict[str, bool]) -> None:
         found.update(is_held)
-        if not yes and sys.stdin.isatty():
+        if any(is_held.values()) and not yes and sys.stdin.isatty():
             ask(sum(is_held.values()))
 
     with Client() as client:
@@ -156,12 +166,14 @@ def withdraw(
             if not yes:
                 ask(len(client.samples()))
             count, not_stored = client.withdraw_all(wait=wait), []
-    rest = f"; the server did not hold {len(not_stored)} more" if not_stored else ""
+    done = f"Withdrew {samples_count(count)}" if count else "There was nothing to withdraw"
+    if not_stored:
+        done += f"; the server did not hold {len(not_stored)} of those that you named"
     end = "`owner list --withdrawn` shows when it is complete."
     if wait:
         end = "No model holds any of it now."
     outcome = {"withdrawn": count, "not_stored": not_stored, "complete": wait}
-    show(outcome, as_json, f"Withdrew {samples_count(count)}{rest}. {end}")
+    show(outcome, as_json, f"{done}. {end}")
 
 
 @app.command(epilog=example("owner sync"))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from malkin_core.cli.options import InvitationId, show_invitations, show_users
-from malkin_core.cli.terminal import AsJson, example, note, say, show
+from malkin_core.cli.terminal import AsJson, example, note, show
 from malkin_core.wire.accounts import Scope
 from malkin_owner.client import Client
 
@@ -68,11 +68,11 @@ def invitations(as_json: AsJson = False) -> None:
 
 
 @app.command(epilog=example("owner cancel-invitation 5f0c2a91d3b7e648"))
-def cancel_invitation(id: InvitationId) -> None:
+def cancel_invitation(id: InvitationId, as_json: AsJson = False) -> None:
     """End one unused invitation."""
     with Client() as client:
         client.team.cancel_invitation(id)
-    say(f"Cancelled invitation {id}.")
+    show({"cancelled": id}, as_json, f"Cancelled invitation {id}.")
 
 
 @app.command(epilog=example("owner users"))

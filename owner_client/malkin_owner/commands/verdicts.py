@@ -12,6 +12,8 @@ from malkin_core.cli.options import FormatOption, KindOption, LabelsOption, Pass
 from malkin_core.cli.terminal import AsJson, example, if_interrupted, note, progress, say, say_json
 from malkin_core.errors import ExitCode, NoModelError
 from malkin_core.labels.labelling import list_inputs
+from malkin_core.labels.names import name_key
+from malkin_core.wire.changes import name_of
 from malkin_core.wire.samples import UploadStatus
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.verdicts import Reason, Verdict
@@ -20,6 +22,7 @@ from malkin_owner.commands import LocalOption, ManyPaths, OneFile
 from malkin_owner.commands.agreeing import sending_client
 from malkin_owner.commands.samples import note_quarantine
 from malkin_owner.results import Explanation, Result, UploadOptions
+from malkin_owner.samples.changes import present_names
 from malkin_owner.state.models import HOW_TO_GET_ONE
 
 app = typer.Typer()
@@ -28,6 +31,11 @@ _WHY_UNKNOWN: dict[Reason | None, str] = {
     Reason.AMBIGUOUS: "between families, ",
     Reason.BACKGROUND: "like ordinary programs, ",
 }
+_STATUS_WORDS: dict[str, str] = {
+    UploadStatus.DUPLICATE: "already stored",
+    UploadStatus.WITHDRAWN: "left out",
+}
+_NAMES_SHOWN = 20
 
 
 @app.command(
@@ -114,7 +122,13 @@ def upload(
             has_model = all(result.verdict for result in results if result.id and not result.local)
         if not is_red:
             note_quarantine(client)
+        doubted = _called_otherwise(client, results)
     _sum_up(results, family_from_dir or labels is not None, has_model)
+    if doubted:
+        note(
+            f"The model names another family for {len(doubted)} of these, such as "
+            f"{doubted[0].path}. If a label is wrong, `owner relabel` corrects it."
+        )
     judged = client.session.models.kinds()
     if unjudged := sum(result.local and result.kind not in judged for result in results):
         note(f"There is no portable model to judge {unjudged} red samples: {HOW_TO_GET_ONE}.")
@@ -250,15 +264,42 @@ def _preview(path: str, sent: dict[str, Any], as_json: bool) -> None:
         say(f"  {name:<7} {size}{value}")
 
 
+def _called_otherwise(client: Client, results: list[Result]) -> list[Result]:
+    """Return the stored samples whose verdict is neither their label nor an alias of it."""
+    differing = [
+        (result, (result.kind, result.label), name_key(result.verdict.family))
+        for result in results
+        if result.kind and result.label and result.verdict and result.verdict.family
+        # The server must not hear a red sample's label.
+        if not result.local and name_key(result.label) != name_key(result.verdict.family)
+    ]
+    present = present_names(client.session, {label for _, label, _ in differing})
+    return [result for result, label, called in differing if name_key(present[label]) != called]
+
+
+def _outcome(result: Result) -> str:
+    if result.status is None:
+        return "failed"
+    return "kept here" if result.local else _STATUS_WORDS.get(result.status, result.status)
+
+
+def _commonest(counts: Counter[str]) -> str:
+    shown = counts.most_common(_NAMES_SHOWN)
+    rest = f", and {len(counts) - len(shown)} more" if len(counts) > len(shown) else ""
+    return ", ".join(f"{name} ({count})" for name, count in shown) + rest
+
+
 def _sum_up(results: list[Result], expects_labels: bool, has_model: bool) -> None:
     stored = [result for result in results if result.id]
-    families = Counter(result.label for result in stored)
-    unlabelled = families.pop(None, 0)
+    families = Counter(result.label for result in stored if result.label)
+    unlabelled = len(stored) - families.total()
     if len(results) > 1:
-        counts = Counter(result.status or "failed" for result in results)
-        note(", ".join(f"{count} {status}" for status, count in counts.items()))
+        counts = Counter(map(_outcome, results))
+        note(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
         if families:
-            note("Families: " + ", ".join(f"{name} ({n})" for name, n in families.most_common()))
+            note(f"Families: {_commonest(families)}")
+        if verdicts := Counter(name_of(result.verdict) for result in stored if result.verdict):
+            note(f"Verdicts: {_commonest(verdicts)}")
     if expects_labels and unlabelled:
         note(
             f"The labels or folders give no family for {unlabelled} of these; `owner relabel` can."

@@ -43,7 +43,9 @@ def invite(
     context: typer.Context,
     name: Name,
     role: Annotated[Role, typer.Option(help="An admin may use the whole API.")] = Role.OWNER,
-    days: Annotated[float, typer.Option(help="How long it stays valid.")] = 7,
+    days: Annotated[
+        float, typer.Option("--valid-days", "--days", help="How long the invitation can be used.")
+    ] = 7,
     add_machine: Annotated[
         bool, typer.Option("--add-machine", help="Leave the existing user's tokens working.")
     ] = False,
@@ -73,10 +75,10 @@ def invitations(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 @app.command(epilog=example("malkin admin cancel-invitation 5f0c2a91d3b7e648"))
-def cancel_invitation(context: typer.Context, id: InvitationId) -> None:
+def cancel_invitation(context: typer.Context, id: InvitationId, as_json: AsJson = False) -> None:
     """End one invitation. An account of that name stays as it is."""
     ended = as_admin(context).call("DELETE", f"/admin/invitations/{id}", None, OpenInvitation)
-    say(f"Cancelled invitation {id} for {ended.name}.")
+    show({"cancelled": id}, as_json, f"Cancelled invitation {id} for {ended.name}.")
 
 
 @app.command(epilog=example("malkin admin users"))
@@ -89,10 +91,11 @@ def users(context: typer.Context, as_json: AsJson = False) -> None:
 def remove_user(
     context: typer.Context,
     id: Annotated[str, typer.Argument(help="From `malkin admin users`.", callback=short_id)],
+    as_json: AsJson = False,
 ) -> None:
     """Remove one user, with its tokens and open invitations. The account's others stay."""
     removed = as_admin(context).call("DELETE", f"/admin/users/{id}", None, AccountUser)
-    say(f"Removed {removed.name} from {removed.account}.")
+    show(removed, as_json, f"Removed {removed.name} from {removed.account}.")
 
 
 @app.command(epilog=example("malkin admin tokens"))
@@ -102,10 +105,10 @@ def tokens(context: typer.Context, as_json: AsJson = False) -> None:
 
 
 @app.command(epilog=example("malkin admin end-token 5f0c2a91d3b7e648"))
-def end_token(context: typer.Context, id: TokenId) -> None:
+def end_token(context: typer.Context, id: TokenId, as_json: AsJson = False) -> None:
     """End one token and the console sessions that it began. The account's others stay."""
     ended = as_admin(context).call("DELETE", f"/admin/tokens/{id}", None, Token)
-    say(f"Ended token {id} of {ended.name}.")
+    show({"ended": id}, as_json, f"Ended token {id} of {ended.name}.")
 
 
 @app.command(epilog=example("malkin admin owners"))
@@ -127,10 +130,14 @@ def revoke(
     withdraw: Annotated[
         bool, typer.Option("--withdraw", help="Also erase its samples, and retrain without them.")
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """End an owner's users, tokens and invitations. A new invitation lets it back in."""
     as_admin(context).tell("POST", "/admin/revocations", Revocation(name, withdraw))
-    say(f"Revoked {name}. Its samples {'are withdrawn' if withdraw else 'still train'}.")
+    samples = "are withdrawn" if withdraw else "still train"
+    show(
+        {"revoked": name, "withdrawn": withdraw}, as_json, f"Revoked {name}. Its samples {samples}."
+    )
 
 
 @app.command(epilog=example("malkin admin limit acme --quota 50000 --rate 6000"))
@@ -139,12 +146,13 @@ def limit(
     name: Name,
     quota: Annotated[int | None, typer.Option(help="The most samples it may store.")] = None,
     rate: Annotated[int | None, typer.Option(help="The most tensors it may send a minute.")] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Set an owner's quota or rate limit."""
     if quota is None and rate is None:
         raise typer.BadParameter("give --quota, --rate or both")
     as_admin(context).tell("PATCH", "/admin/owners", AccountLimits(name, quota, rate))
-    say(f"Set the limits of {name}.")
+    show({"name": name, "quota": quota, "rate_limit": rate}, as_json, f"Set the limits of {name}.")
 
 
 @app.command(epilog=example("malkin admin token", "malkin admin token --rotate"))

@@ -1,5 +1,6 @@
 """Admin commands on disputed labels: conflicts, quarantines, and the rulings on them."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -96,7 +97,12 @@ def set_aside(
     query = {"kind": kind, "search": search, "limit": limit, "offset": offset}
     found = as_admin(context).get("/admin/set-aside", wire.Found[wire.SetAside], **query)
     columns = "sample", "kind", "owner", "label", "conflict", "found_at"
-    show_records(found.items, as_json, "No such sample is set aside.", *columns)
+    show_records(
+        found.items,
+        as_json,
+        "No such sample is set aside." if search or offset else "No sample is set aside.",
+        *columns,
+    )
     _note_rest(found.total, offset + len(found.items))
 
 
@@ -156,7 +162,12 @@ def list_rulings(
     query = {"search": search, "limit": limit, "offset": offset}
     found = as_admin(context).get("/admin/rulings", wire.Found[wire.Ruling], **query)
     columns = "id", "at", "actor", "kind", "undone_at", "summary"
-    show_records(found.items, as_json, "There is no such ruling.", *columns)
+    show_records(
+        found.items,
+        as_json,
+        "There is no such ruling." if search or offset else "There is no ruling yet.",
+        *columns,
+    )
     _note_rest(found.total, offset + len(found.items))
 
 
@@ -178,7 +189,8 @@ def _show_conflict(conflict: wire.Conflict, as_json: bool) -> None:
         names = " or ".join(conflict.families) or "no family"
         say(f"Conflict {conflict.id}: {conflict.samples} {conflict.kind} samples, {names}")
         columns = "sample", "owner", "label", "trains_as", "set_aside"
-        show_records(conflict.claims, False, "", *columns)
+        claims = [replace(c, trains_as=None) if c.set_aside else c for c in conflict.claims]
+        show_records(claims, False, "", *columns)
         if more := conflict.samples - len(conflict.claims):
             say(f"and {more} more: malkin admin conflicts show {conflict.id}")
         say()

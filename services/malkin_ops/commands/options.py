@@ -58,5 +58,5 @@ def as_admin(context: typer.Context) -> "AdminClient":
 def checked_id(text: str, what: str) -> str:
     """Refuse anything but an id, since other text in an address could name another route."""
     if not re.fullmatch("[0-9a-f]{16}", text):
-        raise NotFoundError(f"there is no {what} {text}")
+        raise NotFoundError(f"there is no {what} {text}: give the 16 characters of its id")
     return text
