@@ -26,7 +26,7 @@ INTERNAL = {"connection", "credentials", "encoder"}
 METHODS = {
     "account": "",
     "agree": "proposals",
-    "changes": "cursor on_change peek wait local",
+    "changes": "cursor on_change on_end peek wait local",
     "classify": "path format kind local",
     "classify_many": "paths format kind explain on_result local",
     "close": "",
