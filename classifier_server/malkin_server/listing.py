@@ -6,6 +6,7 @@ The console shows either with the macros in `templates/lists.html`.
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time
 from typing import Any, Generic, Self, TypeVar
 
 from malkin_core.errors import InputError
@@ -40,6 +41,23 @@ class Wanted:
         """The text to find, in the form in which names are compared."""
         return name_key(self.get("search"))
 
+    @property
+    def offset(self) -> int:
+        """How many rows to skip, in a list whose `after` counts rows."""
+        after = self.get("after") or "0"
+        if not after.isdecimal() or int(after) >= 2**31:
+            raise no_such_page()
+        return int(after)
+
+    def midnight(self, name: str) -> float | None:
+        """Return when the day in this field begins in UTC, if there is one."""
+        if not (text := self.get(name)):
+            return None
+        try:
+            return datetime.combine(date.fromisoformat(text), time(), UTC).timestamp()
+        except ValueError as error:
+            raise InputError(f"`{name}` must be a date such as 2027-01-31") from error
+
     def sort(self, sorts: Collection[str]) -> str:
         """Return the chosen order, or the first. A leading `-` means descending."""
         wanted = self.get("sort")
@@ -59,6 +77,7 @@ class Page(Generic[T]):
 
     `count` rows match, or more if `is_count_cut`. `next` is the next page's `after`.
     Each of `sorts` is in the direction that users mostly want.
+    `dates` are filters that take a day. The `typed` filters take any text, besides their options.
     """
 
     wanted: Wanted
@@ -68,10 +87,12 @@ class Page(Generic[T]):
     filters: Mapping[str, Collection[str]]
     sorts: Collection[str]
     is_count_cut: bool = False
+    dates: Collection[str] = ()
+    typed: Collection[str] = ()
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.wanted.search) or any(map(self.wanted.get, self.filters))
+        return bool(self.wanted.search) or any(map(self.wanted.get, [*self.filters, *self.dates]))
 
     def with_rows(self, rows: Iterable[U]) -> "Page[U]":
         fields: dict[str, Any] = vars(self) | {"rows": list(rows)}
@@ -102,9 +123,7 @@ def page_of(
     valued = sorted((r for r in rows if key(r) is not None), key=key, reverse=sort.startswith("-"))
     rows = valued + [row for row in rows if key(row) is None]
 
-    if not (after := wanted.get("after") or "0").isdecimal():
-        raise no_such_page()
-    start, end = int(after), int(after) + PAGE_SIZE
+    start, end = wanted.offset, wanted.offset + PAGE_SIZE
     next_page = str(end) if end < len(rows) else None
     return Page(wanted, rows[start:end], len(rows), next_page, options, list(sorts))
 

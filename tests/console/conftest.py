@@ -37,6 +37,8 @@ def trained(tmp_path_factory):
         merge = {"source": "<b>alias</b>", "target": HOSTILE_FAMILIES[0], "new": True}
         consortium.admin.post("/admin/families/merge", merge)
         assert consortium.retrain()["state"] == "succeeded"
+        for text in HOSTILE_FAMILIES[:2]:
+            hostile.notes.ask(text, family="Plain")
         consortium.hostile, consortium.acme = hostile, acme
         yield consortium
 

@@ -10,7 +10,7 @@ from malkin_server.store import schema
 from tests.console.visiting import Visitor, routes, token_of
 from tests.support.consortium import threaded_consortium, wait_until
 
-# A route that is in neither set must be for admins alone.
+# A route that is in none of these must be for admins alone.
 OPEN = {"/", "/console", "/console/sign-in", "/console/static/{name}", "/console/{_:path}"}
 FOR_OWNERS = {
     "/console/portable",
@@ -19,7 +19,8 @@ FOR_OWNERS = {
     "/console/withdrawals",
     "/console/sign-out",
 }
-FOR_OWNERS |= {"/console/tokens", "/console/tokens/end", "/console/quarantine"}
+FOR_OWNERS |= {"/console/quarantine", "/console/changes", "/console/sharing"}
+OWNERS_GROUPS = ("/console/tokens", "/console/users", "/console/notes", "/console/disputes")
 
 
 def is_sent_to_sign_in(response):
@@ -36,7 +37,7 @@ def test_every_route_refuses_no_session_and_admin_routes_an_owner(sqlite_consort
         for visitor in (nobody, forger):
             answer = visitor.http.request(method, url, data={"csrf": visitor.csrf})
             assert is_sent_to_sign_in(answer), url
-        if path not in FOR_OWNERS:
+        if path not in FOR_OWNERS and not path.startswith(OWNERS_GROUPS):
             answer = owner.http.request(method, url, data={"csrf": owner.csrf})
             assert (answer.status_code, "needs an admin" in answer.text) == (403, True), url
 

@@ -7,6 +7,7 @@ from malkin_core.errors import AuthenticationError
 from malkin_owner import Client
 from malkin_server.store import jobs
 from tests.console.visiting import HOSTILE_FAMILIES, HOSTILE_OWNER
+from tests.server.test_rulings import ALDER, CEDAR, with_conflict
 
 # Only the confusion matrix may scroll sideways.
 OFF_SCREEN_OR_TINY = """[...document.querySelectorAll("main *:not(.scroll *)")]
@@ -31,12 +32,19 @@ def tab_to(tab, target):
 
 def test_hostile_names_stay_text_and_fit_a_narrow_window(trained, sign_in):
     admin, owner = sign_in(trained, "admin"), sign_in(trained, trained.hostile)
+    holder, [conflict] = (
+        sign_in(trained, trained.acme),
+        trained.admin.get("/admin/conflicts")["items"],
+    )
     for tab, path, names in (
         (admin, "/", HOSTILE_FAMILIES),
         (admin, "/families", (*HOSTILE_FAMILIES, "<b>alias</b>")),
         (admin, "/map", HOSTILE_FAMILIES),
         (admin, "/map?colour=owner", [HOSTILE_OWNER]),
-        (admin, "/labels", [HOSTILE_OWNER, HOSTILE_FAMILIES[0]]),
+        (admin, "/labels", [HOSTILE_OWNER]),
+        (admin, "/conflicts", [HOSTILE_OWNER, HOSTILE_FAMILIES[0]]),
+        (admin, f"/conflicts/{conflict['id']}", [HOSTILE_OWNER, HOSTILE_FAMILIES[0]]),
+        (admin, "/users", [HOSTILE_OWNER]),
         (admin, "/training", ["Model 1"]),
         (admin, "/models", ["Model 1"]),
         (admin, "/models/1", (HOSTILE_OWNER, *HOSTILE_FAMILIES)),
@@ -45,6 +53,10 @@ def test_hostile_names_stay_text_and_fit_a_narrow_window(trained, sign_in):
         (admin, "/audit", [HOSTILE_OWNER, HOSTILE_FAMILIES[0]]),
         (owner, "/", [HOSTILE_OWNER]),
         (owner, "/samples", HOSTILE_FAMILIES),
+        (owner, "/disputes", HOSTILE_FAMILIES[:1]),
+        (owner, "/notes/sent", HOSTILE_FAMILIES[:2]),
+        (owner, "/sharing", ["45 stored"]),
+        (holder, "/notes", [HOSTILE_OWNER, *HOSTILE_FAMILIES[:2]]),
     ):
         visit(tab, path)
         text = tab.inner_text("body")
@@ -103,6 +115,27 @@ def test_an_admin_invites_and_revokes_by_keyboard(sqlite_consortium, sign_in, tm
         with pytest.raises(AuthenticationError):
             client.account()
     assert {account["samples"] for account in sqlite_consortium.admin.get("/admin/owners")} == {0}
+
+
+def test_an_admin_settles_a_conflict_and_its_owner_is_told(sqlite_consortium, sign_in):
+    world = with_conflict(sqlite_consortium)
+    admin, bob = sign_in(world, "admin"), sign_in(world, world.bob)
+    admin.get_by_role("link", name="1 conflict").click()
+    expect(admin.get_by_role("row", name=f"bob {CEDAR}")).to_contain_text(world.sample.id)
+    admin.get_by_role("link", name="Settle").click()
+    admin.get_by_role("button", name=ALDER).click()
+    expect(admin.get_by_role("row", name=f"bob {CEDAR} 1 {CEDAR} {ALDER}")).to_be_visible()
+    admin.get_by_role("button", name="Confirm").click()
+    expect(admin.get_by_text("No conflict is open")).to_be_visible()
+
+    bob.get_by_role("link", name="Disputes").click()
+    expect(bob.get_by_role("row", name=f"Overruled {CEDAR} {ALDER}")).to_be_visible()
+
+    admin.get_by_role("link", name="Rulings").click()
+    admin.get_by_role("button", name="Undo").click()
+    admin.get_by_role("button", name="Confirm").click()
+    expect(admin.get_by_role("cell", name="Undone")).to_be_visible()
+    assert world.admin.get("/admin/conflicts")["total"] == 1
 
 
 def test_an_admin_follows_training_merges_and_rolls_back(sqlite_consortium, sign_in):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from malkin_core.wire.states import Tlp
 from malkin_server import listing
-from malkin_server.store import audit, lists
+from malkin_server.store import audit, lists, schema
 from tests.console.test_pages import ID, store
 from tests.console.visiting import Visitor, next_page
 
@@ -122,12 +122,14 @@ def test_the_audit_log_is_filtered_and_searched(consortium, small_pages):
         for turn in range(20):
             audit.record(connection, f"owner {turn % 2}", f"act-{turn % 3}", name=f'"é_{turn % 5}')
     entries = consortium.admin.get("/admin/audit")
+    today = entries[-1]["at"][:10]
 
     for query, is_wanted in (
         ({}, lambda _: True),
         ({"who": "owner 1"}, lambda e: e["actor"] == "owner 1"),
         ({"action": "act-2"}, lambda e: e["action"] == "act-2"),
         ({"search": '"é_3'}, lambda e: e["detail"].get("name") == '"é_3'),
+        ({"from": today, "who": "owner 1"}, lambda e: e["actor"] == "owner 1"),
         ({"user": "admin"}, lambda e: e["user"] == "admin"),
         ({"search": "_", "who": "owner 0"}, lambda e: e["actor"] == "owner 0"),
     ):
@@ -135,6 +137,17 @@ def test_the_audit_log_is_filtered_and_searched(consortium, small_pages):
         assert expected
         assert follow(admin, "/audit", ENTRY, **query) == expected, query
         assert follow(admin, "/audit", ENTRY, sort="when", **query) == expected[::-1], query
+
+
+def test_the_audit_log_s_dates_include_both_days(consortium):
+    admin = Visitor(consortium, "admin")
+    with consortium.database.write() as connection:
+        for at in (86_399, 86_400, 2 * 86_400 - 1, 2 * 86_400):
+            entry = {"at": at, "actor": "old", "action": f"at-{at}", "detail": {}}
+            connection.execute(schema.audit_log.insert(), entry)
+    day = {"from": "1970-01-02", "to": "1970-01-02"}
+    assert follow(admin, "/audit", r'badge ">at-(\d+)', **day) == ["172799", "86400"]
+    assert "must be a date" in admin.get("/audit", to="soon").text
 
 
 def test_two_lists_on_one_page_keep_each_other_s_state(sqlite_consortium, small_pages):
@@ -155,7 +168,20 @@ def test_families_are_searched_and_paged(sqlite_consortium, small_pages):
 
 def test_a_bad_address_is_refused_or_harmless_and_stays_text(consortium):
     admin, markup = Visitor(consortium, "admin"), '"><b>'
-    for path in ("/samples", "/withdrawals", "/audit", "/training", "/tokens"):
+    for path in (
+        "/samples",
+        "/withdrawals",
+        "/audit",
+        "/training",
+        "/tokens",
+        "/changes",
+        "/disputes",
+        "/notes",
+        "/notes/sent",
+        "/conflicts",
+        "/set-aside",
+        "/rulings",
+    ):
         for after in ("x", "-1", '[1,"\\u0000"]', f"[{2**63}]", "[null,null]"):
             answer = admin.get(path, after=after)
             assert (answer.status_code, "names no page" in answer.text) == (422, True), path

@@ -54,7 +54,8 @@ def test_an_owner_sees_its_gain_and_nothing_of_others(trained):
     assert f"{100 * (gain['together'] - gain['alone']):+.1f}</b> points" in seen
     assert "+3</b> families" in seen
     assert set(ID.findall(seen)) == {sample.id for sample in trained.acme.samples()}
-    for name in (HOSTILE_OWNER, *HOSTILE_FAMILIES):
+    # The first family is the verdict on one of its own samples.
+    for name in (HOSTILE_OWNER, *HOSTILE_FAMILIES[1:]):
         assert name not in seen
 
 

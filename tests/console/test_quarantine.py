@@ -37,7 +37,9 @@ def test_the_admin_sees_hostile_names_as_text_and_releases_the_labels(flooded, s
     expect(page).to_contain_text(f"of {HOSTILE_OWNER}, labelled {HOSTILE_FAMILY}")
 
     page.get_by_role("button", name="Release").click()
+    expect(page.get_by_role("row", name=HOSTILE_OWNER)).to_contain_text(HOSTILE_FAMILY)
+    page.get_by_role("button", name="Confirm").click()
 
-    expect(page).to_contain_text(f"Released the labels of {HOSTILE_OWNER}.")
+    expect(page).to_contain_text(f"Done. Release the labels of {HOSTILE_OWNER},")
     expect(page).to_contain_text("Nothing waits")
     assert flooded.admin.get("/admin/jobs")[0]["state"] == "queued"

@@ -3,14 +3,30 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from math import prod
 
+from malkin_core.errors import NoModelError, UnavailableError
 from malkin_core.kinds import Kind
 from malkin_core.wire.accounts import Scope
 from malkin_core.wire.families import Family
+from malkin_core.wire.states import Tlp
 from malkin_core.wire.training import ModelRecord, OwnerGain
+from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE, SharedClusters
 from malkin_models.arrays import Floats, flatten
 from malkin_server.actions.context import User, admin_only, needs
-from malkin_server.store import families, kinds, models, server_state, stored_tensors
+from malkin_server.actions.verdicts import describe_shared
+from malkin_server.analysis import emerging
+from malkin_server.store import (
+    browsing,
+    codecs,
+    dispute_lists,
+    families,
+    kinds,
+    models,
+    server_state,
+    stored_tensors,
+    sweeps,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,52 @@ class OwnGain:
     version: int
     created_at: str
     own: OwnerGain | None
+
+
+@dataclass(frozen=True)
+class CodecFacts:
+    """What a codec's tensors hold. Unless it `is_current`, only the served model still reads it."""
+
+    id: str
+    kind: Kind
+    is_current: bool
+    values: int
+    has_opcodes: bool
+    has_traits: bool
+
+
+@needs(Scope.CLASSIFY)
+def codec_facts(user: User) -> list[CodecFacts]:
+    found = []
+    for used in user.server.inference.refresh():
+        for codec_id in dict.fromkeys([used.current, used.serving or used.current]):
+            codec = user.fetch(codecs.load, codec_id)
+            holds = codec.features.has_opcodes, codec.features.traits_view is not None
+            is_current = codec_id == used.current
+            found.append(CodecFacts(codec_id, used.kind, is_current, prod(codec.shape), *holds))
+    return found
+
+
+@needs(Scope.UPLOAD)
+def count_by_tlp(user: User) -> dict[Tlp, int]:
+    return user.fetch(browsing.count_by_tlp, user.id)
+
+
+@needs(Scope.UPLOAD)
+def count_own_disputes(user: User) -> int:
+    return user.fetch(dispute_lists.count_of_owner, user.id)
+
+
+@needs(Scope.UPLOAD)
+def own_revision(user: User) -> int:
+    """A number that grows whenever the account changes something."""
+    return user.fetch(browsing.latest_entry, user.name)
+
+
+@needs(Scope.UPLOAD)
+def is_being_judged(user: User) -> bool:
+    """Whether some of the account's stored verdicts may still be an earlier model's."""
+    return bool(user.fetch(sweeps.due, list(user.server.inference.served), user.id))
 
 
 @needs(Scope.UPLOAD)
@@ -55,6 +117,34 @@ def rolled_back_kinds(admin: User) -> list[Kind]:
 @admin_only
 def pending_withdrawals(admin: User) -> int:
     return admin.fetch(server_state.count_pending_withdrawals)
+
+
+@admin_only
+def count_disputes(admin: User) -> tuple[int, int]:
+    """How many conflicts are open, and how many samples are set aside."""
+    return admin.fetch(dispute_lists.counts)
+
+
+@admin_only
+def cluster_names(admin: User) -> dict[str, str]:
+    """By a cluster's id, the name that a ruling in force gives it."""
+    return admin.fetch(dispute_lists.cluster_names)
+
+
+@admin_only
+def shared_clusters(admin: User) -> SharedClusters:
+    """The clusters across owners, for a background thread. It waits its turn, free of charge."""
+    server = admin.server
+    while True:
+        server.inference.refresh()
+        served = dict(server.inference.served)
+        try:
+            found = emerging.survey(server.database, served, None, DEFAULT_CLUSTER_SIZE)
+        except NoModelError:
+            return SharedClusters([], 0)
+        except UnavailableError:  # It has waited a second for another survey.
+            continue
+        return describe_shared(found)
 
 
 @admin_only

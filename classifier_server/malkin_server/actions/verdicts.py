@@ -110,7 +110,10 @@ def all_clusters(
     admin: User, min_size: ClusterSize = wire.DEFAULT_CLUSTER_SIZE
 ) -> wire.SharedClusters:
     """Groups among all owners' unknown samples, largest first. Red samples take no part."""
-    found = _survey(admin, None, min_size)
+    return describe_shared(_survey(admin, None, min_size))
+
+
+def describe_shared(found: emerging.Survey) -> wire.SharedClusters:
     clusters = []
     for group in found.groups:
         size, owners = len(group.members), Counter(member.owner for member in group.members)

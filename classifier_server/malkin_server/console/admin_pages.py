@@ -1,16 +1,17 @@
 """The admin's pages on the consortium: the overview, the owners and the audit log."""
 
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import Form, Request, Response
 
+from malkin_core.kinds import Kind
 from malkin_core.wire.accounts import AccountRequest, InvitationRequest, Revocation
 from malkin_core.wire.coding import read_request
 from malkin_server import listing
 from malkin_server.actions import accounts, browsing, families, overview, training
 from malkin_server.actions.context import ShortId, User
-from malkin_server.console import family_pages, forms, pages, tensor_map
+from malkin_server.console import family_pages, forms, pages, ruling_pages, tensor_map
 from malkin_server.console.background import Answer, Background, TheBackground
 from malkin_server.console.forms import TheFields, TheWanted
 from malkin_server.console.sessions import TheAdmin, signed_in_admin
@@ -18,6 +19,13 @@ from malkin_server.console.sessions import TheAdmin, signed_in_admin
 router = pages.new_router(signed_in_admin)
 
 _RECENT_ENTRIES = 5
+
+
+class _Doubts(NamedTuple):
+    conflicts: int
+    set_aside: int
+    held: int
+    aliases: Counter[Kind]
 
 
 def first_page(request: Request, admin: User, background: Background) -> Response:
@@ -39,7 +47,9 @@ def first_page(request: Request, admin: User, background: Background) -> Respons
         active=active,
         ended=ended,
         has_worker=training.has_worker(admin),
-        held=sum(found.samples for found in families.all_quarantines(admin)),
+        doubts=_doubts(admin, background, [job.id for job in ended]),
+        clusters=ruling_pages.find_clusters(admin, background),
+        cluster_names=overview.cluster_names(admin),
         withdrawing=overview.pending_withdrawals(admin),
         families=sizes,
         unlearned=overview.unlearned(admin, sizes.value or []),
@@ -47,6 +57,18 @@ def first_page(request: Request, admin: User, background: Background) -> Respons
         map=tensor_map.draw(admin, background, kind, "family") if kind else no_map,
         kind=kind,
     )
+
+
+def _doubts(admin: User, background: Background, last_job: object) -> Answer[_Doubts]:
+    def count() -> _Doubts:
+        held = sum(found.samples for found in families.all_quarantines(admin))
+        aliases = Counter(one.kind for one in families.suggested_aliases(admin))
+        return _Doubts(*overview.count_disputes(admin), held, aliases)
+
+    states = overview.kind_states(admin).values()
+    # A job finds doubts without changing any revision.
+    setting = last_job, [(state.registry_revision, state.model_version) for state in states]
+    return background.get("doubts", setting, sum(state.revision for state in states), count)
 
 
 def _unsynced_by_owner(admin: User, background: Background) -> Answer[Counter[str]]:
@@ -108,7 +130,7 @@ def cancel_invitation(admin: TheAdmin, id: Annotated[ShortId, Form()]) -> Respon
     return forms.remove(
         "/owners",
         lambda: f"Cancelled the invitation for {accounts.cancel_invitation(admin, id).name}.",
-        if_gone="That invitation is no longer open: it was cancelled or used, or it expired.",
+        if_gone=forms.INVITATION_GONE,
     )
 
 

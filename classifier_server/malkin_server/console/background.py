@@ -49,7 +49,7 @@ class Background:
 
     def __init__(self, patience_seconds: float = 0.03) -> None:
         self._patience = patience_seconds
-        self._threads = ThreadPoolExecutor(2, "console")
+        self._threads = ThreadPoolExecutor(4, "console")
         self._lock = threading.Lock()
         self._runs: dict[str, _Run] = {}
 

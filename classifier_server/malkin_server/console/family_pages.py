@@ -10,6 +10,7 @@ from malkin_core.errors import ConflictError, NotFoundError
 from malkin_core.kinds import Kind
 from malkin_core.wire.coding import MAX_BATCH, read_request
 from malkin_core.wire.families import (
+    AcceptRequest,
     Family,
     FamilyPlan,
     MergeRequest,
@@ -20,8 +21,8 @@ from malkin_core.wire.families import (
 from malkin_core.wire.training import OwnerLabels
 from malkin_server import listing
 from malkin_server.actions import families, overview, training
-from malkin_server.actions.context import ShortId, User
-from malkin_server.console import forms, pages, tensor_map
+from malkin_server.actions.context import User
+from malkin_server.console import pages, tensor_map
 from malkin_server.console.background import Answer, Background, TheBackground
 from malkin_server.console.forms import TheChange, TheWanted
 from malkin_server.console.sessions import TheAdmin, signed_in_admin
@@ -68,6 +69,16 @@ def list_families(
             },
             sorts={"-samples": lambda one: one.samples, "family": lambda one: one.name.casefold()},
         ),
+        suggested=listing.page_of(
+            wanted.of("suggested"),
+            [one for one in families.suggested_aliases(admin) if one.kind is kind],
+            texts=lambda one: [one.alias, one.family],
+            filters={"model": lambda one: "learned" if one.alias in learned else "not yet"},
+            sorts={
+                "name": lambda one: one.alias.casefold(),
+                "may be": lambda one: one.family.casefold(),
+            },
+        ),
         history=listing.page_of(
             wanted.of("changes"),
             families.change_history(admin, MAX_BATCH),
@@ -107,6 +118,7 @@ _add_family_form("/families/merge", families.merge_families, MergeRequest)
 _add_family_form("/families/rename", families.rename_family, RenameRequest)
 _add_family_form("/families/alias", families.alias_family, MergeRequest)
 _add_family_form("/families/split", families.split_family, SplitRequest)
+_add_family_form("/families/accept", families.accept_alias, AcceptRequest)
 _add_family_form("/families/undo", families.undo_change, UndoRequest)
 
 
@@ -134,13 +146,6 @@ def labels(
                 "-samples": lambda one: one[1].samples,
             },
         ),
-        conflicts=listing.page_of(
-            wanted.of("conflicts"),
-            model.report.labels.conflicts if model else [],
-            texts=lambda one: [*one.families, *one.owners, *one.samples],
-            filters={"between": lambda one: "owners" if one.owners[1:] else "one owner's samples"},
-            sorts={"-samples": lambda one: len(one.samples), "labels": lambda one: one.families},
-        ),
         finding=_finding,
     )
 
@@ -149,15 +154,6 @@ def _finding(found: OwnerLabels) -> str:
     if found.disagreement is None:
         return "nobody to compare with"
     return "suspect" if found.suspect else "not suspect"
-
-
-@router.post("/quarantine/{id}/release")
-def release(admin: TheAdmin, id: ShortId) -> Response:
-    def let_train() -> str:
-        owner = families.release(admin, id).owner
-        return f"Released the labels of {owner}. A retraining is queued."
-
-    return forms.remove("/quarantine", let_train, if_gone="Those labels no longer wait.")
 
 
 @router.get("/map")

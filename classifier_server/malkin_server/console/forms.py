@@ -11,6 +11,7 @@ from malkin_server.console import pages
 from malkin_server.console.sessions import CSRF_FIELD
 from malkin_server.listing import Wanted
 
+INVITATION_GONE = "That invitation is no longer open: it was cancelled or used, or it expired."
 _CONFIRMED_FIELD = "confirmed"
 
 

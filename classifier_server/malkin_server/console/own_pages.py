@@ -1,17 +1,20 @@
-"""The pages that every account has. On some of them, an admin sees everyone's entries."""
+"""An account's pages on its samples and what it shares. An admin sees everyone's quarantines."""
 
 from typing import Annotated
 
 from fastapi import Form, Request, Response
+from starlette.background import BackgroundTask
 
 from malkin_core.wire.accounts import Scope
+from malkin_core.wire.coding import read_request
 from malkin_core.wire.portable import PortableChoice
+from malkin_core.wire.rulings import Declining
 from malkin_server import listing
-from malkin_server.actions import accounts, browsing, families, overview, portable
-from malkin_server.actions.context import ShortId
-from malkin_server.console import admin_pages, forms, pages
+from malkin_server.actions import accounts, browsing, changes, families, overview, portable, rulings
+from malkin_server.actions.context import User
+from malkin_server.console import admin_pages, pages
 from malkin_server.console.background import TheBackground
-from malkin_server.console.forms import TheWanted
+from malkin_server.console.forms import TheChange, TheWanted
 from malkin_server.console.sessions import TheUser, signed_in
 
 router = pages.new_router(signed_in)
@@ -21,20 +24,58 @@ router = pages.new_router(signed_in)
 def first_page(request: Request, user: TheUser, background: TheBackground) -> Response:
     if user.is_admin:
         return admin_pages.first_page(request, user, background)
-    may_upload = user.may(Scope.UPLOAD)
-    held = families.own_quarantines(user) if may_upload else []
+    account = accounts.get_account(user)
+    if not user.may(Scope.UPLOAD):
+        return pages.render(request, "own_overview", account=account, gains=None)
     return pages.render(
         request,
         "own_overview",
-        account=accounts.get_account(user),
-        gains=overview.own_gains(user) if may_upload else None,
-        held=sum(found.samples for found in held),
+        account=account,
+        gains=overview.own_gains(user),
+        held=sum(found.samples for found in families.own_quarantines(user)),
+        disputed=overview.count_own_disputes(user),
+        changes=browsing.changed_verdicts(user, listing.Wanted()),
     )
 
 
 @router.get("/samples")
 def own_samples(request: Request, user: TheUser, wanted: TheWanted) -> Response:
-    return pages.render(request, "samples", samples=browsing.own_samples(user, wanted))
+    is_judging = overview.is_being_judged(user)
+    samples = browsing.own_samples(user, wanted)
+    return _with_verdicts(request, user, "samples", is_judging, samples=samples)
+
+
+@router.get("/changes")
+def changed_verdicts(request: Request, user: TheUser, wanted: TheWanted) -> Response:
+    is_judging = overview.is_being_judged(user)
+    found = browsing.changed_verdicts(user, wanted)
+    return _with_verdicts(request, user, "changes", is_judging, changes=found)
+
+
+def _with_verdicts(
+    request: Request, user: User, template: str, is_judging: bool, **values: object
+) -> Response:
+    """Show a page of stored verdicts. If some are old, judge a batch once the page is sent."""
+    response = pages.render(request, template, 200, is_judging=is_judging, **values)
+    if is_judging:
+        response.background = BackgroundTask(changes.progress, user)
+    return response
+
+
+@router.get("/disputes")
+def own_disputes(request: Request, user: TheUser, wanted: TheWanted) -> Response:
+    return pages.render(request, "disputes", disputes=browsing.own_disputes(user, wanted))
+
+
+@router.post("/disputes/decline")
+def decline_names(user: TheUser, change: TheChange) -> Response:
+    user.require(Scope.UPLOAD)
+    declining = read_request({"ids": change.fields.get("ids", "").split()}, Declining)
+    if not change.is_confirmed:
+        return change.preview("decline", "/disputes", ids=declining.ids)
+    count = rulings.decline_names(user, declining).samples
+    done = f"Declined the name for {count:,} of your samples."
+    return pages.redirect("/disputes", done if count else "No such name was left to decline.")
 
 
 @router.get("/withdrawals")
@@ -54,6 +95,21 @@ def quarantines(request: Request, user: TheUser, wanted: TheWanted) -> Response:
     return pages.render(request, "quarantine", found=found)
 
 
+@router.get("/sharing")
+def sharing(request: Request, user: TheUser, background: TheBackground) -> Response:
+    counts = None
+    if user.may(Scope.UPLOAD):
+        revision = overview.own_revision(user)
+        counts = background.get(f"tlp/{user.id}", "", revision, lambda: overview.count_by_tlp(user))
+    return pages.render(
+        request,
+        "sharing",
+        counts=counts,
+        is_on=portable.get_choice(user).on,
+        codecs=overview.codec_facts(user),
+    )
+
+
 @router.get("/portable")
 def portable_page(request: Request, user: TheUser) -> Response:
     is_on, offer = portable.get_choice(user).on, portable.portable_offer(user)
@@ -65,26 +121,3 @@ def choose_portable(user: TheUser, on: Annotated[bool, Form()]) -> Response:
     portable.choose(user, PortableChoice(on))
     teach = "now teach" if on else "no longer teach"
     return pages.redirect("/portable", f"Your amber samples {teach} portable models.")
-
-
-@router.get("/tokens")
-def tokens(request: Request, user: TheUser, wanted: TheWanted) -> Response:
-    found = accounts.list_tokens(user) if user.is_admin else accounts.own_tokens(user)
-    signed_in_with = next((token.parent_id for token in found if token.current), None)
-    page = listing.page_of(
-        wanted,
-        found,
-        texts=lambda one: [one.id, one.name, one.user, one.label],
-        filters={"origin": lambda one: one.origin, "scope": lambda one: one.scope},
-        sorts={"account": lambda one: one.name.casefold(), "-made": lambda one: one.created_at},
-    )
-    return pages.render(request, "tokens", tokens=page, signed_in_with=signed_in_with)
-
-
-@router.post("/tokens/end")
-def end_token(user: TheUser, id: Annotated[ShortId, Form()]) -> Response:
-    def end() -> str:
-        ended = accounts.end_token(user, id) if user.is_admin else accounts.end_own_token(user, id)
-        return f"Ended token {ended.id} of {ended.name}."
-
-    return forms.remove("/tokens", end, if_gone=f"Token {id} is no longer among those below.")

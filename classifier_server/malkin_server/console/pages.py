@@ -15,6 +15,8 @@ from fastapi.routing import APIRoute
 
 from malkin_core.errors import AuthenticationError, InputError
 from malkin_core.wire.accounts import SERVER_ACTOR, Scope
+from malkin_core.wire.changes import UNKNOWN
+from malkin_core.wire.notes import MAX_NOTE_LENGTH
 from malkin_server.console import marks
 from malkin_server.web import CONSOLE_PATH, describe_error
 
@@ -62,6 +64,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(root=CONSOLE_PATH, Scope=Scope, server_actor=SERVER_ACTOR)
+_templates.globals.update(unknown=UNKNOWN, longest_note=MAX_NOTE_LENGTH)
 _templates.filters.update(colour=marks.colour, shape=marks.shape)
 _templates.filters.update(
     percent=_percent, counted=_counted, duration=_duration, number="{:,}".format

@@ -13,7 +13,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.staticfiles import StaticFiles
 
 from malkin_core.errors import AuthenticationError, ForbiddenError, NotFoundError
-from malkin_server.actions import accounts
+from malkin_core.wire.accounts import Scope
+from malkin_server.actions import accounts, notes
 from malkin_server.actions.accounts import SESSION_SECONDS
 from malkin_server.actions.context import Server, User
 from malkin_server.console import pages
@@ -48,7 +49,7 @@ async def _session_user(request: Request) -> User:
         raise AuthenticationError("sign in first")
     server: Server = request.app.state.server
     user = User(server, await server.access.authenticate(token))
-    request.state.session = {"user": user, "csrf": csrf_token(token)}
+    request.state.session = {"user": user, "csrf": csrf_token(token), "notes": None}
     if request.method != "GET":
         await check_csrf(request, token)
     return user
@@ -60,6 +61,8 @@ _SessionUser = Annotated[User, Depends(_session_user)]
 async def signed_in(request: Request, user: _SessionUser) -> User:
     """Return the session's user, and count the request against its rate limit."""
     request.app.state.server.access.admit(user.caller)
+    if user.may(Scope.UPLOAD):  # For the badge in the navigation.
+        request.state.session["notes"] = await run_in_threadpool(notes.count_notes, user)
     return user
 
 

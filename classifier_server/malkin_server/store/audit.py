@@ -72,12 +72,12 @@ def entries(
         if not search.action:
             query = query.where(sa.text(AUDIT_HAS_TEXT))
     if search.since is not None or search.until is not None:
-        query = query.where(_between(connection, search.since, search.until))
+        query = query.where(between(connection, search.since, search.until))
     rows = connection.execute(query.order_by(audit_log.c.number.desc()).limit(limit))
     return [read_row(row, AuditEntry) for row in rows]
 
 
-def _between(
+def between(
     connection: sa.Connection, since: float | None, until: float | None
 ) -> sa.ColumnElement[bool]:
     """Turn a span of time into one of numbers, which every index of the log can use."""

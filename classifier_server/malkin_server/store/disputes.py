@@ -26,7 +26,7 @@ from malkin_core.wire.rulings import (
     SetAside,
 )
 from malkin_server import crypto
-from malkin_server.store import kinds, quarantine, ruled, sharing
+from malkin_server.store import kinds, lists, quarantine, ruled, sharing
 from malkin_server.store.database import in_parts, iso_time, read_row
 from malkin_server.store.schema import (
     accounts,
@@ -50,7 +50,27 @@ _MEMBERS = (
     .where(sharing.may_train(), kinds.is_known(conflicts.c.kind))
 )
 _IS_SET_ASIDE = sa.exists().where(set_aside.c.sample == samples.c.number)
-_CONTRADICTED = "the other owners' samples speak for another family"
+_FIRST_FAMILY = sa.func.min(families.c.name)
+# What `select_conflicts` can be sorted by.
+SIZE, FOUND_AT = sa.func.count(), sa.func.max(conflicts.c.found_at)
+FAMILY = sa.func.lower(_FIRST_FAMILY)
+
+_KEEPS_LABEL = ruled.LABEL_KEY.is_not_distinct_from(samples.c.family_key)
+# The state of a row of `select_disputed`.
+STATE = sa.case(
+    (_KEEPS_LABEL & _IS_SET_ASIDE, DisputeState.SET_ASIDE.value),
+    (_KEEPS_LABEL, DisputeState.CONFLICT.value),
+    (rulings.c.action == RulingAction.REJECT, DisputeState.REJECTED.value),
+    (samples.c.family.is_(None), DisputeState.NAMED.value),
+    else_=DisputeState.OVERRULED.value,
+)
+_REASONS = {
+    DisputeState.SET_ASIDE: "the other owners' samples speak for another family",
+    DisputeState.CONFLICT: "a near-copy of it is labelled as another family",
+    DisputeState.REJECTED: "the admin rejected the label: {}",
+    DisputeState.NAMED: "the admin named a cluster that it belongs to",
+    DisputeState.OVERRULED: "the admin settled a conflict with its near-copies",
+}
 
 
 @dataclass(frozen=True)
@@ -110,23 +130,31 @@ def open_conflicts(
     offset: int,
 ) -> Found[Conflict]:
     """Return one page of the conflicts whose samples still train as different families."""
-    first_family = sa.func.min(families.c.name)
-    query = _MEMBERS.group_by(conflicts.c.id).having(first_family != sa.func.max(families.c.name))
+    query = select_conflicts(search)
     if kind:
         query = query.where(conflicts.c.kind == kind)
+    orders: dict[ConflictOrder, sa.ColumnElement[Any]] = {
+        ConflictOrder.LARGEST: SIZE.desc(),
+        ConflictOrder.NEWEST: FOUND_AT.desc(),
+        ConflictOrder.FAMILY: FAMILY,
+    }
+    ids = connection.scalars(query.order_by(orders[order], conflicts.c.id)).all()
+    return Found(describe_conflicts(connection, ids[offset : offset + limit]), len(ids))
+
+
+def select_conflicts(search: str = "") -> sa.Select[Any]:
+    """Select the ids of the open conflicts that mention this owner, label, family or id."""
+    query = _MEMBERS.group_by(conflicts.c.id).having(sa.func.max(families.c.name) != _FIRST_FAMILY)
     if key := name_key(search):
         matches = _matches(key) | conflicts.c.id.startswith(key, autoescape=True)
         matches |= families.c.name.icontains(search.strip(), autoescape=True)
         query = query.having(sa.func.max(sa.case((matches, 1), else_=0)) == 1)
-    orders: dict[ConflictOrder, sa.ColumnElement[Any]] = {
-        ConflictOrder.LARGEST: sa.func.count().desc(),
-        ConflictOrder.NEWEST: sa.func.max(conflicts.c.found_at).desc(),
-        ConflictOrder.FAMILY: sa.func.lower(first_family),
-    }
-    ids = connection.scalars(query.order_by(orders[order], conflicts.c.id)).all()
-    page = ids[offset : offset + limit]
-    members = _members(connection, page)
-    return Found([_describe(members[id_], _CLAIMS_LISTED) for id_ in page], len(ids))
+    return query
+
+
+def describe_conflicts(connection: sa.Connection, ids: Sequence[str]) -> list[Conflict]:
+    members = _members(connection, ids)
+    return [_describe(members[id_], _CLAIMS_LISTED) for id_ in ids]
 
 
 def conflict(connection: sa.Connection, conflict_id: str) -> Conflict:
@@ -140,35 +168,45 @@ def samples_set_aside(
     connection: sa.Connection, kind: Kind | None, search: str, limit: int, offset: int
 ) -> Found[SetAside]:
     """Return one page of the samples that were set aside, newest first."""
-    query = (
-        sa.select(samples.c.id.label("sample"), *set_aside.c["kind", "found_at"])
-        .add_columns(accounts.c.name.label("owner"), samples.c.family.label("label"))
-        .add_columns(conflicts.c.id.label("conflict"))
-        .select_from(set_aside.join(samples).join(accounts).outerjoin(conflicts))
-        .where(sharing.may_train(), set_aside.c.kind.in_([kind] if kind else list(Kind)))
-    )
-    if key := name_key(search):
-        query = query.where(_matches(key))
+    query = select_set_aside(search)
+    if kind:
+        query = query.where(set_aside.c.kind == kind)
     total = connection.execute(sa.select(sa.func.count()).select_from(query.subquery()))
     query = query.order_by(set_aside.c.found_at.desc(), set_aside.c.sample)
     rows = connection.execute(query.limit(limit).offset(offset))
     return Found([read_row(row, SetAside) for row in rows], total.scalar_one())
 
 
+def select_set_aside(search: str = "") -> sa.Select[Any]:
+    query = (
+        sa.select(samples.c.id.label("sample"), *set_aside.c["kind", "found_at"])
+        .add_columns(accounts.c.name.label("owner"), samples.c.family.label("label"))
+        .add_columns(conflicts.c.id.label("conflict"))
+        .select_from(set_aside.join(samples).join(accounts).outerjoin(conflicts))
+        .where(sharing.may_train(), kinds.is_known(set_aside.c.kind))
+    )
+    return query.where(_matches(key)) if (key := name_key(search)) else query
+
+
 def of_owner(
     connection: sa.Connection, account_id: int, limit: int, after: str | None
 ) -> list[Dispute]:
     """Return one page of an owner's disputed samples, in the order of their ids."""
-    differs = sa.func.min(families.c.name) != sa.func.max(families.c.name)
+    query = select_disputed(account_id).where(samples.c.id > (after or ""))
+    rows = connection.execute(query.order_by(samples.c.id).limit(limit)).all()
+    return describe_disputed(connection, account_id, rows)
+
+
+def select_disputed(account_id: int) -> sa.Select[Any]:
     is_own = sa.func.max(sa.case((samples.c.account_id == account_id, 1), else_=0)) == 1
-    still_open = _MEMBERS.group_by(conflicts.c.id).having(differs, is_own).correlate(None)
+    still_open = select_conflicts().having(is_own).correlate(None)
     in_conflict = sa.select(conflicts.c.sample).where(conflicts.c.id.in_(still_open)).cte()
     sources = in_conflict, set_aside, ruled_labels
     numbers = sa.union(*(sa.select(one.c.sample).correlate(None) for one in sources))
     trains_as = sa.case((holds.c.sample.is_(None), ruled.LABEL), else_=holds.c.trusted_family)
     query = ruled.with_rulings(
         sa.select(*samples.c["id", "kind", "family", "family_key"], ruled_labels.c.reason)
-        .add_columns(trains_as.label("trains_as"), ruled.LABEL_KEY.label("trains_as_key"))
+        .add_columns(trains_as.label("trains_as"), STATE.label("state"))
         .add_columns(conflicts.c.id.label("conflict"), _IS_SET_ASIDE.label("is_set_aside"))
         .select_from(samples.outerjoin(conflicts).outerjoin(holds, quarantine.IS_HELD))
     ).outerjoin(rulings, rulings.c.id == ruled_labels.c.ruling_id)
@@ -177,16 +215,17 @@ def of_owner(
         _IS_SET_ASIDE,
         ruled.LABEL_KEY.is_not(None) & samples.c.number.in_(in_conflict.select()),
     )
-    query = query.add_columns(rulings.c.action).where(
+    return query.where(
         samples.c.number.in_(numbers),
-        # The sum keeps the database from walking the index of all the account's samples.
-        samples.c.account_id + 0 == account_id,
-        samples.c.id > (after or ""),
+        lists.unindexed(samples.c.account_id == account_id, kinds.is_known(samples.c.kind)),
         sharing.may_train(),
-        kinds.is_known(samples.c.kind),
         is_disputed,
     )
-    rows = connection.execute(query.order_by(samples.c.id).limit(limit)).all()
+
+
+def describe_disputed(
+    connection: sa.Connection, account_id: int, rows: Sequence[Any]
+) -> list[Dispute]:
     labels = _visible_labels(connection, account_id, {row.conflict for row in rows if row.conflict})
     return [_dispute(row, labels[row.conflict]) for row in rows]
 
@@ -205,16 +244,8 @@ def _visible_labels(
 
 def _dispute(row: Any, labels: Collection[str]) -> Dispute:
     trains_as = None if row.is_set_aside else row.trains_as
-    if row.trains_as_key == row.family_key:
-        state, reason = DisputeState.CONFLICT, "a near-copy of it is labelled as another family"
-        if row.is_set_aside:
-            state, reason = DisputeState.SET_ASIDE, _CONTRADICTED
-    elif row.action == RulingAction.REJECT:
-        state, reason = DisputeState.REJECTED, f"the admin rejected the label: {row.reason}"
-    elif row.family is None:
-        state, reason = DisputeState.NAMED, "the admin named a cluster that it belongs to"
-    else:
-        state, reason = DisputeState.OVERRULED, "the admin settled a conflict with its near-copies"
+    state = DisputeState(row.state)
+    reason = _REASONS[state].format(row.reason)
     others = sorted(label for label in labels if name_key(label) != row.family_key)
     return Dispute(row.id, Kind(row.kind), row.family, state, trains_as, others, reason)
 

@@ -5,6 +5,7 @@ a merge of families and a revocation all hold at once.
 """
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,7 +21,7 @@ from malkin_server.store.notes import is_younger_than, mentions, one_page, times
 from malkin_server.store.schema import accounts, families, note_mutes, note_replies, notes, samples
 
 _SAMPLES_SHOWN = 5
-_IS_IN_STATE = {
+IS_IN_STATE = {
     NoteState.WAITING: note_replies.c.id.is_(None),
     NoteState.ANSWERED: note_replies.c.text.is_not(None),
     NoteState.DISMISSED: note_replies.c.id.is_not(None) & note_replies.c.text.is_(None),
@@ -62,7 +63,7 @@ def _received(holder_id: int) -> sa.Select[Any]:
         .select_from(notes.join(accounts).outerjoin(note_replies, own_reply))
         .where(notes.c.asker_id != holder_id, ~accounts.c.revoked, is_younger_than(OPEN_DAYS))
         .where(
-            _IS_IN_STATE[NoteState.ANSWERED]
+            IS_IN_STATE[NoteState.ANSWERED]
             | _green_sample(holder_id, notes.c.sample).exists()
             | _held_names(holder_id, notes.c.family_key).exists()
         )
@@ -72,6 +73,11 @@ def _received(holder_id: int) -> sa.Select[Any]:
 def _unmuted(holder_id: int) -> sa.Select[Any]:
     muted = sa.select(note_mutes.c.asker_id).where(note_mutes.c.holder_id == holder_id)
     return _received(holder_id).where(notes.c.asker_id.not_in(muted))
+
+
+def select_received(holder_id: int, search: str) -> sa.Select[Any]:
+    by_asker = accounts.c.key.contains(name_key(search), autoescape=True)
+    return _unmuted(holder_id).where(mentions(search) | by_asker if search else sa.true())
 
 
 def _find(connection: sa.Connection, holder_id: int, note_id: str) -> sa.Row[Any]:
@@ -89,18 +95,15 @@ def page(
     limit: int,
     after: str | None,
 ) -> list[ReceivedNote]:
-    query = _unmuted(holder_id)
+    query = select_received(holder_id, search)
     if state is not None:
-        query = query.where(_IS_IN_STATE[state])
-    if search:
-        by_asker = accounts.c.key.contains(name_key(search), autoescape=True)
-        query = query.where(mentions(search) | by_asker)
+        query = query.where(IS_IN_STATE[state])
     rows = connection.execute(one_page(query, limit, after)).all()
     return [_described(connection, holder_id, row) for row in rows]
 
 
 def count_waiting(connection: sa.Connection, holder_id: int) -> int:
-    waiting = _unmuted(holder_id).where(_IS_IN_STATE[NoteState.WAITING]).subquery()
+    waiting = _unmuted(holder_id).where(IS_IN_STATE[NoteState.WAITING]).subquery()
     return connection.execute(sa.select(sa.func.count()).select_from(waiting)).scalar_one()
 
 
@@ -109,11 +112,14 @@ def get(connection: sa.Connection, holder_id: int, note_id: str) -> ReceivedNote
 
 
 def _described(connection: sa.Connection, holder_id: int, note: sa.Row[Any]) -> ReceivedNote:
+    return describe(note, _samples_of(connection, holder_id, note, _SAMPLES_SHOWN + 1, None))
+
+
+def describe(note: Any, own: Sequence[NotedSample] = ()) -> ReceivedNote:
     if note.reply_id is None:
         state = NoteState.WAITING
     else:
         state = NoteState.DISMISSED if note.answer is None else NoteState.ANSWERED
-    own = _samples_of(connection, holder_id, note, _SAMPLES_SHOWN + 1, None)
     return ReceivedNote(
         note.id,
         note.asker,
@@ -123,7 +129,7 @@ def _described(connection: sa.Connection, holder_id: int, note: sa.Row[Any]) -> 
         *times_of(note),
         state=state,
         answer=note.answer,
-        samples=own[:_SAMPLES_SHOWN],
+        samples=list(own[:_SAMPLES_SHOWN]),
         more_samples=len(own) > _SAMPLES_SHOWN,
     )
 

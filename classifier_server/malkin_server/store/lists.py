@@ -5,6 +5,7 @@ Each order needs an index that also holds every column that is filtered on.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -32,6 +33,7 @@ def page_of(
     search: Condition | None,
     filters: Mapping[str, Mapping[str, Condition]],
     sorts: Mapping[str, Order],
+    most_counted: int | None = None,
 ) -> Page[sa.Row[*tuple[Any, ...]]]:
     """Return a page of `rows`. `search` selects those that match the wanted text, if there is any.
 
@@ -39,15 +41,13 @@ def page_of(
     An order's columns must be among those selected, and tell all rows apart. Only its first may
     be null, and such rows come last.
     """
-    rows = rows if search is None else rows.where(search)
-    for name, options in filters.items():
-        if chosen := wanted.get(name):
-            rows = rows.where(options.get(chosen, sa.false()))
+    rows = _filtered(wanted, rows if search is None else rows.where(search), filters)
     sort = wanted.sort(sorts)
     order, size = listing.sort_named(sorts, sort), listing.PAGE_SIZE
     after = _read_cursor(wanted.get("after"), order)
 
-    some = rows.with_only_columns(order[-1]).limit(MOST_COUNTED + 1).subquery()
+    most_counted = most_counted or MOST_COUNTED
+    some = rows.with_only_columns(order[-1]).limit(most_counted + 1).subquery()
     count = connection.execute(sa.select(sa.func.count()).select_from(some)).scalar_one()
     found: list[sa.Row[*tuple[Any, ...]]] = []
     for part in _parts_after(order, after, descending=sort.startswith("-")):
@@ -59,13 +59,48 @@ def page_of(
     if len(found) > size:
         last = found[size - 1]
         next_page = msgspec.json.encode([getattr(last, column.name) for column in order]).decode()
-    shown, is_cut = min(count, MOST_COUNTED), count > MOST_COUNTED
+    shown, is_cut = min(count, most_counted), count > most_counted
     return Page(wanted, found[:size], shown, next_page, filters, list(sorts), is_cut)
+
+
+def computed_page(
+    connection: sa.Connection,
+    wanted: Wanted,
+    rows: sa.Select[*tuple[Any, ...]],
+    *,
+    filters: Mapping[str, Mapping[str, Condition]],
+    sorts: Mapping[str, Sequence[sa.ColumnElement[Any]]],
+) -> Page[sa.Row[*tuple[Any, ...]]]:
+    """Return a page of rows that no index can order, such as groups. Its time grows with them.
+
+    The caller has applied the search. An order's expressions must tell all rows apart.
+    """
+    sort = wanted.sort(sorts)
+    order = [
+        (one.desc() if sort.startswith("-") else one.asc()).nulls_last()
+        for one in listing.sort_named(sorts, sort)
+    ]
+    rows = _filtered(wanted, rows, filters)
+    counted = rows.add_columns(sa.func.count().over().label("total")).order_by(*order)
+    found = list(connection.execute(counted.offset(wanted.offset).limit(listing.PAGE_SIZE)))
+    if wanted.offset and not found:  # The list has shrunk since the link was made.
+        first = replace(wanted, query=wanted.query_with())
+        return computed_page(connection, first, rows, filters=filters, sorts=sorts)
+    count, end = found[0].total if found else 0, wanted.offset + len(found)
+    return Page(wanted, found, count, str(end) if end < count else None, filters, list(sorts))
 
 
 def one_of(column: sa.ColumnElement[str], values: Sequence[str]) -> dict[str, Condition]:
     """Return the options of a filter on one column's value."""
     return {value: column == value for value in values}
+
+
+def unindexed(*conditions: Condition) -> Condition:
+    """Test rows that are found another way, without offering the planner these columns' indexes.
+
+    Adding 0 to a column does that too, but PostgreSQL then expects hardly a row, and joins badly.
+    """
+    return sa.func.coalesce(sa.and_(*conditions), sa.false(), type_=sa.Boolean)
 
 
 def distinct(connection: sa.Connection, column: sa.Column[str], *among: Condition) -> list[str]:
@@ -76,6 +111,17 @@ def distinct(connection: sa.Connection, column: sa.Column[str], *among: Conditio
     following = lowest.where(column > hops.c.value).correlate(hops).scalar_subquery()
     hops = hops.union_all(sa.select(following).where(hops.c.value.is_not(None)))
     return list(connection.scalars(sa.select(hops.c.value).where(hops.c.value.is_not(None))))
+
+
+def _filtered(
+    wanted: Wanted,
+    rows: sa.Select[*tuple[Any, ...]],
+    filters: Mapping[str, Mapping[str, Condition]],
+) -> sa.Select[*tuple[Any, ...]]:
+    for name, options in filters.items():
+        if chosen := wanted.get(name):
+            rows = rows.where(options.get(chosen, sa.false()))
+    return rows
 
 
 def _read_cursor(after: str, order: Order) -> Sequence[Any]:

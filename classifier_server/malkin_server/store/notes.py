@@ -25,6 +25,7 @@ _ANSWERS = (
     .select_from(note_replies.join(accounts))
     .where(note_replies.c.text.is_not(None), ~accounts.c.revoked)
 )
+ITS_ANSWERS = _ANSWERS.where(note_replies.c.note_id == notes.c.id)
 
 
 def is_younger_than(days: int) -> sa.ColumnElement[bool]:
@@ -102,28 +103,32 @@ def _require_allowance(connection: sa.Connection, asker_id: int, now: float) -> 
 
 def get(connection: sa.Connection, asker_id: int, note_id: str) -> SentNote:
     rows = connection.execute(_sent_by(asker_id).where(notes.c.id == note_id)).all()
-    return _with_answers(connection, rows)[0]
+    return with_answers(connection, rows)[0]
 
 
 def page(
     connection: sa.Connection, asker_id: int, search: str, limit: int, after: str | None
 ) -> list[SentNote]:
+    rows = connection.execute(one_page(select_sent(asker_id, search), limit, after)).all()
+    return with_answers(connection, rows)
+
+
+def select_sent(asker_id: int, search: str) -> sa.Select[Any]:
     query = _sent_by(asker_id)
     if search:
-        in_answer = _ANSWERS.where(
-            note_replies.c.note_id == notes.c.id,
+        in_answer = ITS_ANSWERS.where(
             note_replies.c.text.icontains(search, autoescape=True)
             | accounts.c.key.contains(name_key(search), autoescape=True),
         )
         query = query.where(mentions(search) | in_answer.exists())
-    return _with_answers(connection, connection.execute(one_page(query, limit, after)).all())
+    return query
 
 
 def _sent_by(asker_id: int) -> sa.Select[Any]:
     return sa.select(notes).where(notes.c.asker_id == asker_id, is_younger_than(KEPT_DAYS))
 
 
-def _with_answers(connection: sa.Connection, rows: Sequence[sa.Row[Any]]) -> list[SentNote]:
+def with_answers(connection: sa.Connection, rows: Sequence[Any]) -> list[SentNote]:
     query = _ANSWERS.where(note_replies.c.note_id.in_([row.id for row in rows]))
     answers = defaultdict(list)
     for one in connection.execute(query.order_by(note_replies.c.replied_at)):

@@ -19,7 +19,7 @@ from malkin_core.wire.accounts import SERVER_ACTOR
 from malkin_core.wire.rulings import RulingAction
 from malkin_core.wire.samples import Quarantine
 from malkin_server import crypto
-from malkin_server.store import audit, families, kinds, ruled
+from malkin_server.store import audit, families, kinds, lists, ruled
 from malkin_server.store.database import in_parts, iso_time, read_row
 from malkin_server.store.schema import (
     accounts,
@@ -172,13 +172,13 @@ def waiting(connection: sa.Connection, account_id: int | None = None) -> list[Qu
     """Return one owner's quarantines, or everyone's, largest first."""
     shared = holds.c.id, samples.c.kind, accounts.c.name.label("owner"), holds.c.cause
     details = ruled.LABEL.label("family"), holds.c.reason, holds.c.alias_of, holds.c.checked_at
+    is_own = sa.true() if account_id is None else samples.c.account_id == account_id
     has_one_name = sa.func.min(ruled.LABEL_KEY) == sa.func.max(ruled.LABEL_KEY)
     query = (
         sa.select(*shared, *(sa.func.max(column).label(column.name) for column in details))
         .add_columns(sa.func.count().label("samples"), has_one_name.label("has_one_name"))
         .select_from(holds.join(samples).join(accounts).outerjoin(ruled_labels, ruled.APPLIES))
-        .where(IS_HELD, sa.true() if account_id is None else samples.c.account_id == account_id)
-        .where(kinds.is_known(samples.c.kind))
+        .where(IS_HELD, lists.unindexed(is_own, kinds.is_known(samples.c.kind)))
         .group_by(*shared)
         .order_by(sa.func.count().desc(), holds.c.id)
     )
@@ -243,7 +243,8 @@ def offered_aliases(connection: sa.Connection, kind: Kind) -> Sequence[tuple[str
     """Return the key of each label that waits as an alias, and the family that it may stand for."""
     query = sa.select(ruled.LABEL_KEY, holds.c.alias_of).select_from(holds.join(samples)).distinct()
     query = ruled.with_rulings(query).where(IS_HELD, holds.c.alias_of.is_not(None))
-    return [(key, other) for key, other in connection.execute(query.where(samples.c.kind == kind))]
+    rows = connection.execute(query.where(lists.unindexed(samples.c.kind == kind)))
+    return [(key, other) for key, other in rows]
 
 
 def _record(row: Any, finding: Finding, trusted_family: str | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import inf, isfinite
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -60,18 +61,13 @@ def page(
     # Inside a function the tests cannot lead the planner to another index than the one just chosen.
     query = query.where(sa.func.coalesce(sa.and_(*tests), sa.false(), type_=sa.Boolean))
     rows = connection.execute(query.where(id_ > (after or "")).order_by(id_).limit(limit))
-    return [
-        StoredSample(
-            row.id,
-            Kind(row.kind),
-            row.family,
-            Tlp(row.tlp),
-            row.synced,
-            iso_time(row.created_at),
-            verdict=row.verdict,
-        )
-        for row in rows
-    ]
+    return [describe(row) for row in rows]
+
+
+def describe(row: Any) -> StoredSample:
+    """Turn a row of `samples`, with `synced` and `verdict` added, into what its owner sees."""
+    facts = row.family, Tlp(row.tlp), row.synced, iso_time(row.created_at)
+    return StoredSample(row.id, Kind(row.kind), *facts, verdict=row.verdict)
 
 
 def _conditions(wanted: Wanted) -> list[sa.ColumnElement[bool]]:
