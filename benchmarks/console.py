@@ -7,6 +7,7 @@ median CPU time of the server and its database together, which a busy machine ha
 import argparse
 import os
 import time
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlencode
@@ -40,15 +41,29 @@ _SAMPLE_QUERIES = (
     {"sharing": "green", "sort": "-family"},
     {"label": "unlabelled"},
     {"label": "labelled", "sharing": "red", "sort": "family"},
+    {"verdict": "unknown"},
+    {"verdict": "any family"},
+    {"verdict": "Synthetic.2", "sort": "family"},
+    {"verdict": "Synthetic.2999"},
+    {"verdict": "Synthetic.2999", "sharing": "amber", "sort": "family"},
+    {"verdict": "unknown", "sharing": "green"},
+    {"verdict": "unknown", "search": "synthetic.29"},
 )
 _OWNER_PAGES = (
     *(f"/samples?{urlencode(query)}" for query in _SAMPLE_QUERIES),
     *("/", "/quarantine", "/tokens", "/portable", "/withdrawals", "/withdrawals?sort=withdrawn"),
     *("/withdrawals?state=under+way", "/withdrawals?kind=dalvik", "/withdrawals?search=abcd"),
+    *("/changes", "/changes?search=absent", "/changes?search=2999", "/changes?change=now+unknown"),
+    *("/disputes", "/disputes?state=named&sort=your+label", "/disputes?search=absent"),
+    *("/notes", "/notes?search=absent", "/notes?state=waiting&sort=asker", f"/notes/{1:016x}"),
+    *("/notes/sent", "/notes/sent?answers=new", "/notes/sent?search=absent", "/sharing", "/users"),
 )
 _ADMIN_PAGES = (
     *("/", "/families", "/families?search=29&sort=family", "/map", "/labels", "/quarantine"),
     *("/training", "/training?search=absent", "/models", "/models/1", "/owners", "/tokens"),
+    *("/conflicts", "/conflicts?search=29&sort=family", f"/conflicts/{1:016x}", "/clusters"),
+    *("/set-aside", "/set-aside?search=29&sort=label", "/rulings", "/rulings?search=absent"),
+    *("/users", "/audit?from=2023-11-16&to=2023-11-17", "/audit?to=2023-11-20&action=join"),
     *(
         "/audit",
         "/audit?search=absent",
@@ -62,12 +77,16 @@ _ADMIN_PAGES = (
 def fill(ours: Consortium, samples: int, families: int) -> None:
     """Store the samples, as many audit entries, a fifth as many withdrawals, and 200 jobs."""
     rig.join(ours, "acme")
+    rig.join(ours, "other")
     rig.fill(ours, "acme", 20 * rig.FAMILIES)
     ours.retrain()
     rig.store(ours, "acme", range(families))
     with ours.database.write() as connection:
         owner = connection.scalar(sa.select(schema.accounts.c.id).filter_by(name="acme"))
         _add_rows(connection, owner, samples, families)
+        _add_verdicts(connection, owner)
+        _add_disputes(connection)
+        _add_notes(connection, owner, families)
         _widen_reports(connection, families)
         count = sa.select(sa.func.count()).select_from(schema.samples).scalar_subquery()
         connection.execute(schema.accounts.update().filter_by(id=owner).values(samples=count))
@@ -110,6 +129,67 @@ def _add_rows(connection: sa.Connection, owner: int, samples: int, families: int
         numbers = f"numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})"
         statement = f"WITH RECURSIVE {numbers} INSERT INTO {table} SELECT {values} FROM numbers"
         connection.execute(sa.text(statement))
+
+
+def _add_verdicts(connection: sa.Connection, owner: int) -> None:
+    """A third of the verdicts are unknown, and a tenth have changed. None waits to be judged."""
+    connection.execute(
+        sa.text("""
+            INSERT INTO verdicts (sample, account_id, id, name, is_current, previous, changed_at,
+                position)
+            SELECT number, account_id, id, CASE WHEN number % 3 = 0 THEN 'unknown' ELSE family END,
+                true, CASE WHEN number % 10 = 1 THEN 'Synthetic.0' END,
+                CASE WHEN number % 10 = 1 THEN 1.8e9 END, CASE WHEN number % 10 = 1 THEN number END
+            FROM samples WHERE number NOT IN (SELECT sample FROM verdicts)""")
+    )
+    state = connection.execute(schema.kinds.select().filter_by(kind="x86")).one()._asdict()
+    done = {
+        name: state[name] for name in ("kind", "model_version", "registry_revision", "revision")
+    }
+    connection.execute(schema.sweeps.delete())
+    connection.execute(schema.sweeps.insert().values(account_id=owner, spans=[], waiting=0, **done))
+
+
+def _add_disputes(connection: sa.Connection) -> None:
+    """Add 1,000 conflicts of three samples, 2,000 set aside, 50 quarantines and 500 rulings."""
+    first = sa.select(*schema.samples.c["number", "family_key"]).order_by("number")
+    rows = iter(connection.execute(first.limit(20_000)).all())
+    found = {"kind": "x86", "found_at": 1.8e9}
+    held = {"cause": "harm", "reason": "they would harm the model", "released": False}
+    held |= {"seen_revision": 1, "checked_at": 1.8e9}
+    ruling = {"kind": "x86", "action": "settle-conflict", "subject": "0", "revision": 1}
+    ruling |= {"summary": "Settle a conflict as Synthetic.1: 2 samples.", "actor": "admin", "at": 1}
+    ruled = {"kind": "x86", "family": "Synthetic.1", "family_key": "synthetic.1", "since": 10**9}
+    connection.execute(schema.rulings.insert(), [ruling | {"id": f"{n:016x}"} for n in range(500)])
+    for table, count, values in (
+        (schema.conflicts, 3000, lambda n, _: found | {"id": f"{n // 3:016x}"}),
+        (schema.set_aside, 2000, lambda n, _: found),
+        (schema.holds, 10_000, lambda n, key: held | {"id": f"{n % 50:016x}", "family_key": key}),
+        (
+            schema.ruled_labels,
+            1000,
+            lambda n, _: ruled | {"ruling_id": f"{n // 2:016x}", "is_latest": True},
+        ),
+    ):
+        some = enumerate(islice(rows, count))
+        records = [values(n, key) | {"sample": number} for n, (number, key) in some]
+        connection.execute(table.insert(), records)
+
+
+def _add_notes(connection: sa.Connection, owner: int, families: int) -> None:
+    """The owner has received 1,000 open notes. It has left 200, and half have an answer."""
+    other = connection.scalar(sa.select(schema.accounts.c.id).filter_by(name="other"))
+    now = time.time()
+    notes = [
+        {"id": f"{n:016x}", "asker_id": other if n < 1000 else owner, "user": "analyst"}
+        | {"family": f"Synthetic.{n % families}", "family_key": f"synthetic.{n % families}"}
+        | {"text": "We see this too. Please get in touch.", "asked_at": now - n}
+        for n in range(1200)
+    ]
+    connection.execute(schema.notes.insert(), notes)
+    reply = {"holder_id": other, "user": "analyst", "text": "Gladly.", "is_new": True}
+    replies = [reply | {"note_id": note["id"], "id": note["id"]} for note in notes[1100:]]
+    connection.execute(schema.note_replies.insert().values(replied_at=now), replies)
 
 
 def _widen_reports(connection: sa.Connection, families: int) -> None:
