@@ -43,6 +43,7 @@ _SAMPLE_QUERIES = (
     {"label": "labelled", "sharing": "red", "sort": "family"},
     {"verdict": "unknown"},
     {"verdict": "any family"},
+    {"verdict": "Retired"},
     {"verdict": "Synthetic.2", "sort": "family"},
     {"verdict": "Synthetic.2999"},
     {"verdict": "Synthetic.2999", "sharing": "amber", "sort": "family"},
@@ -142,6 +143,9 @@ def _add_verdicts(connection: sa.Connection, owner: int) -> None:
                 CASE WHEN number % 10 = 1 THEN 1.8e9 END, CASE WHEN number % 10 = 1 THEN number END
             FROM samples WHERE number NOT IN (SELECT sample FROM verdicts)""")
     )
+    # The worst case for a filter: a common verdict that only the oldest samples have.
+    oldest = schema.verdicts.update().where(schema.verdicts.c.sample <= 20_000)
+    connection.execute(oldest.values(name="Retired"))
     state = connection.execute(schema.kinds.select().filter_by(kind="x86")).one()._asdict()
     done = {
         name: state[name] for name in ("kind", "model_version", "registry_revision", "revision")
