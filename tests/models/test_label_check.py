@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from malkin_core.wire.training import LabelConflict
+from malkin_core.wire.verdicts import Reason
+from malkin_models.serving.line import REASONS
 from malkin_worker import pipeline
 from tests.models.corpus import KERNEL_ONLY, dataset_of
 
@@ -63,3 +65,29 @@ def test_a_copy_under_another_name_is_a_conflict(codec):
         LabelConflict(["1", "5000"], ["family0", "family3"], ["owner0", "owner1"])
     ]
     assert labels.suspects == ["5000"]
+
+
+def with_copies(codec, count, label):
+    """Owner 1 also has owner 0's first samples, under a label that only it uses for others."""
+    labels = np.repeat([0, 1, 2], [40, 40, 20])
+    dataset = dataset_of(codec, labels, owners=2, spread=2.5)
+    dataset = replace(dataset, owners=np.where(labels == 2, 1, np.arange(100) % 2))
+    dataset = dataset.take(np.append(np.arange(100), 2 * np.arange(count)))
+    dataset.keys[100:] = 5000 + np.arange(count)
+    dataset.labels[100:], dataset.owners[100:] = label, 1
+    return dataset
+
+
+def test_a_wrong_copy_is_no_witness_against_the_right_label(codec):
+    dataset = with_copies(codec, 3, label=2)
+    outcome = pipeline.train(dataset, codec, KERNEL_ONLY)
+    assert outcome.report.labels.suspects == []
+    said = outcome.model.predict(dataset.values()[100:])
+    assert [REASONS[cause] for cause in said.reasons[~said.known]] == [Reason.AMBIGUOUS] * 3
+
+
+def test_an_open_conflict_gets_no_name_however_low_the_floors(codec):
+    dataset = with_copies(codec, 3, label=2)
+    model = pipeline.train(dataset, codec, KERNEL_ONLY).model
+    model = replace(model, line=replace(model.line, floors=np.full(3, 0.3)))
+    assert not model.predict(dataset.values()[100:]).known.any()

@@ -12,6 +12,7 @@ from malkin_models.serving.members import ABSENT
 FAMILIAR = 0.9
 REASONS = (Reason.UNFAMILIAR, Reason.AMBIGUOUS, Reason.BACKGROUND)
 _BACKGROUND_FROM, _USUAL_BACKGROUND = 0.5, 0.2
+_RIVAL_FROM, _CONTESTED_FROM = 0.2, 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +42,17 @@ def background_penalty(background: Floats) -> Floats:
     return np.asarray(np.maximum(background - _USUAL_BACKGROUND, 0))
 
 
-def reasons(scores: Floats, background: Floats, is_shared: Mask) -> Integers:
+def rival_penalty(rival: Floats) -> Floats:
+    """What it loses to the next family. Near-copies under two labels score 0.5 for each."""
+    return np.asarray(3 * np.maximum(rival - _CONTESTED_FROM, 0))
+
+
+def reasons(scores: Floats, background: Floats, rival: Floats, is_shared: Mask) -> Integers:
     """Why each sample would get no name, as an index into `REASONS`.
 
     `is_shared` says that several families together would have given it one.
     """
     is_background = background >= np.maximum(scores.max(axis=1), _BACKGROUND_FROM)
     causes = [REASONS.index(Reason.BACKGROUND), REASONS.index(Reason.AMBIGUOUS)]
-    return np.select([is_background, is_shared], causes, REASONS.index(Reason.UNFAMILIAR))
+    is_ambiguous = is_shared & (rival >= _RIVAL_FROM)
+    return np.select([is_background, is_ambiguous], causes, REASONS.index(Reason.UNFAMILIAR))

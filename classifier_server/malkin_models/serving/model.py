@@ -14,7 +14,7 @@ from malkin_core.container import Arrays, pack, under, unpack
 from malkin_core.errors import InputError
 from malkin_models.arrays import Floats, Integers, Mask
 from malkin_models.serving.disclosure import Disclosure
-from malkin_models.serving.line import FAMILIAR, Line, background_penalty, reasons
+from malkin_models.serving.line import FAMILIAR, Line, background_penalty, reasons, rival_penalty
 from malkin_models.serving.members import ABSENT, Blend, Member, load_member
 from malkin_models.serving.metric import Metric, Points, presence
 from malkin_models.settings import KERNEL
@@ -91,6 +91,8 @@ class Model:
         penalty = background_penalty(background)
         judged, wide = outputs[self.judge], outputs.get(KERNEL, outputs[self.judge])
         support = self.line.support(judged[rows, best], wide[rows, best]) - penalty
+        rival = judged.max(axis=1, where=np.arange(len(self.families)) != best[:, None], initial=0)
+        support -= rival_penalty(rival)
         together = self.line.support(judged.sum(axis=1), wide.sum(axis=1, where=wide != ABSENT))
         needed = self.line.needed(best, present)
         return Predictions(
@@ -98,7 +100,7 @@ class Model:
             confidence=probabilities[rows, best],
             novelty=np.clip(1 - support, 0, 1),
             known=support >= needed,
-            reasons=reasons(judged, background, together - penalty >= needed),
+            reasons=reasons(judged, background, rival, together - penalty >= needed),
             probabilities=probabilities,
             members=members,
         )

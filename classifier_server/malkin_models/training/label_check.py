@@ -32,6 +32,7 @@ class _Judgement:
     judged: Mask  # They hold enough of its family to have an opinion.
     differs: Mask  # They prefer another family.
     contradicted: Mask  # They prefer it clearly.
+    preferred: Integers
 
 
 def check_labels(rows: Dataset, points: Floats, groups: Integers) -> tuple[Mask, LabelReport]:
@@ -49,22 +50,26 @@ def check_labels(rows: Dataset, points: Floats, groups: Integers) -> tuple[Mask,
     def tally(chosen: Mask) -> Integers:
         return np.bincount(large.owners[chosen & counted[seen]], minlength=owners)
 
+    # Neither side of a conflict is a witness, or each would speak against the other.
+    conflicts = find_conflicts(rows, groups)
+    in_conflict = np.isin(groups[seen], [groups[own[0]] for own in conflicts])
     for round_number in range(_MAX_ROUNDS + 1):
-        judgement = _judge(large, points, counted[seen] & ~named[large.owners])
+        judgement = _judge(large, points, counted[seen] & ~named[large.owners] & ~in_conflict)
         worst = _worst_owners(tally(judgement.contradicted), tally(judgement.judged), named)
         if round_number == _MAX_ROUNDS or not len(worst):
             break
         named[worst] = True
 
-    conflicts = find_conflicts(rows, groups)
     doubted = judgement.differs & named[large.owners]
     if doubted.any():
         # What the others clearly contradict stays out: a flood of wrong labels supports itself.
         supported = _supported_by_all(large, points, first_rows(groups[seen]))
         doubted &= judgement.contradicted | ~supported
-    in_conflict = np.isin(groups[seen], [groups[own[0]] for own in conflicts])
+    # A label loses a conflict only to the family that a near-copy of it bears.
+    pairs = groups[seen].astype(np.int64) * len(large.family_names)
+    has_lost = judgement.contradicted & np.isin(pairs + judgement.preferred, pairs + large.labels)
     suspects = np.zeros(len(groups), bool)
-    suspects[seen] = doubted | (in_conflict & judgement.contradicted)
+    suspects[seen] = doubted | has_lost
     # No family disappears on suspicion alone.
     suspects &= np.isin(rows.labels, rows.labels[~suspects])
 
@@ -99,12 +104,12 @@ def _judge(rows: Dataset, points: Floats, trusted: Mask) -> _Judgement:
     np.add.at(held, (owners[pool], labels[pool]), 1)
     judged = (held.sum(axis=0) - held)[owners, labels] >= _MIN_WITNESSES
     if not judged.any():
-        return _Judgement(judged, judged, judged)
+        return _Judgement(judged, judged, judged, labels)
     scores = solve_ridge(points, labels, families, pool, _RIDGE).scores_without(
         points, owners, owners
     )
     lead = scores.max(axis=1) - scores[np.arange(len(labels)), labels]
-    return _Judgement(judged, judged & (lead > 0), judged & (lead > _MARGIN))
+    return _Judgement(judged, judged & (lead > 0), judged & (lead > _MARGIN), scores.argmax(axis=1))
 
 
 def _supported_by_all(rows: Dataset, points: Floats, groups: Integers) -> Mask:
