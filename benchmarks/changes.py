@@ -104,8 +104,6 @@ def measure(ours: Consortium, hunter: Client, other: Client, serve: Callable[[in
     ):
         title = " ".join(["list", *(f"{name}={value}" for name, value in query.items())])
         _report(ours, title, listed("/samples", limit=1000, all_kinds=True, **query))
-    _report(ours, "recent changes", listed("/changes/recent"))
-    _report(ours, "recent changes, a search in vain", listed("/changes/recent", search="zz"))
     _report(ours, "clusters", lambda: f"{hunter.connection.get('/clusters')['left_out']} left out")
 
 

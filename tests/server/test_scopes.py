@@ -19,10 +19,11 @@ from tests.support.consortium import json_lines, threaded_consortium
 from tests.support.routes import operations
 from tests.support.teams import colleague, http_with
 
-# Other routes may be added, but these keep their scopes.
+# Other routes may be added to the two wider scopes.
 NEEDED = {
     Scope.CLASSIFY: """POST /classify, GET /codecs, GET /codecs/{id}, GET /models, GET /portable,
-        GET /portable/{kind}, GET /account, POST /account/token, GET /account/tokens""",
+        GET /portable/{kind}, GET /account, POST /account/token, GET /account/tokens,
+        DELETE /account/tokens/{id}, GET /account/portable, GET /account/users""",
     Scope.UPLOAD: """POST /samples, GET /samples, PATCH /samples, DELETE /samples/{id},
         POST /withdrawals, GET /withdrawals, GET /sync/key, GET /sync/states, POST /similar,
         GET /clusters, GET /verdicts, GET /rounds""",
@@ -54,6 +55,7 @@ def declared():
 def test_these_routes_need_these_scopes():
     wanted = {name.strip(): scope for scope in NEEDED for name in NEEDED[scope].split(",")}
     assert {name: declared()[name] for name in wanted} == wanted
+    assert {name for name, scope in declared().items() if scope is Scope.CLASSIFY} <= wanted.keys()
 
 
 @pytest.mark.parametrize("scope", Scope)

@@ -124,12 +124,6 @@ def test_changes_come_in_pages_and_hold_what_verdicts_do(consortium):
     assert others.get("/changes", after=first["position"])["restarted"], "not the teacher's"
     assert others.post("/changes/lookup", {"ids": hunt.ids}) == []
 
-    recent = get("/changes/recent", search=NEW[-5:].upper())
-    assert [one["id"] for one in recent] == [c["id"] for c in get("/changes")["changes"]][::-1]
-    assert get("/changes/recent", before=recent[0]["position"]) == recent[1:]
-    assert get("/changes/recent", search=recent[1]["id"][:9]) == recent[1:2]
-    assert get("/changes/recent", search="%") == []
-
 
 def test_neither_a_batch_nor_a_withdrawal_makes_sqlite_read_the_whole_account(taught):
     consortium, own, plans = taught.consortium, holding(taught), []

@@ -1,7 +1,6 @@
 """Tell an owner which verdicts on its stored samples have changed."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -20,10 +19,6 @@ from malkin_server.store import kinds, stored_tensors, verdicts
 from malkin_server.store.database import iso_time
 
 Position = Annotated[int, Field(ge=0, lt=2**62, description="The `position` of an earlier answer")]
-Search = Annotated[
-    str,
-    Field(max_length=200, pattern=r"^[^\x00]*$", description="Part of a name, or an id's start"),
-]
 
 
 @needs(Scope.UPLOAD)
@@ -63,22 +58,6 @@ def present_names(user: User, request: wire.Names) -> list[str]:
 def progress(user: User) -> wire.Progress:
     """How many of the caller's stored verdicts may still be an earlier model's."""
     return _catch_up(user, _served(user))
-
-
-@needs(Scope.UPLOAD)
-def recent_changes(
-    user: User,
-    limit: PageSize = 100,
-    before: Position = 0,
-    search: Search = "",
-    kind: Kind | None = None,
-) -> list[wire.RecentChange]:
-    """Each sample's latest change, newest first, as far as the served models have got."""
-    shown = user.server.inference.shown_name
-    return [
-        replace(one, label=shown(one.kind, one.label), previous=shown(one.kind, one.previous))
-        for one in user.fetch(verdicts.recent, user.id, limit, before, search.strip(), kind)
-    ]
 
 
 def _served(user: User) -> dict[Kind, Served]:

@@ -115,14 +115,14 @@ def change_history(
     return admin.fetch(family_changes.history, limit, before)
 
 
-@needs(Scope.CLASSIFY)
+@needs(Scope.UPLOAD)
 def own_quarantines(user: User) -> list[Quarantine]:
     """The caller's labels that do not train, and why: those that wait, and the rejected."""
     with user.read() as connection:
         return quarantine.waiting(connection, user.id) + quarantine.rejected(connection, user.id)
 
 
-@needs(Scope.CLASSIFY)
+@needs(Scope.UPLOAD)
 def held_samples(
     user: User, id: ShortId, limit: PageSize = 100, after: AfterId = None
 ) -> list[HeldSample]:

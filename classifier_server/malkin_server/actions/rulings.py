@@ -90,7 +90,7 @@ def undo_ruling(admin: User, id: ShortId, request: wire.RulingRequest) -> wire.R
     return rule(admin, request, lambda c: rulings.propose_undo(c, id))
 
 
-@needs(Scope.CLASSIFY)
+@needs(Scope.UPLOAD)
 def own_disputes(user: User, limit: PageSize = 100, after: AfterId = None) -> list[wire.Dispute]:
     """The caller's samples that are in a conflict, set aside or ruled on, in the order of ids."""
     return user.fetch(disputes.of_owner, user.id, limit, after)

@@ -133,7 +133,6 @@ ROUTES = {
     ],
     "changes": [
         Route("GET", "/changes", changes.list_changes),
-        Route("GET", "/changes/recent", changes.recent_changes),
         Route("GET", "/changes/progress", changes.progress),
         Route("POST", "/changes/lookup", changes.look_up_changes),
         Route("POST", "/changes/names", changes.present_names),

@@ -243,11 +243,14 @@ def _visible_labels(
 
 
 def _dispute(row: Any, labels: Collection[str]) -> Dispute:
-    trains_as = None if row.is_set_aside else row.trains_as
     state = DisputeState(row.state)
     reason = _REASONS[state].format(row.reason)
     others = sorted(label for label in labels if name_key(label) != row.family_key)
-    return Dispute(row.id, Kind(row.kind), row.family, state, trains_as, others, reason)
+    return Dispute(row.id, Kind(row.kind), row.family, state, _trains_as(row), others, reason)
+
+
+def _trains_as(row: Any) -> str | None:
+    return None if row.is_set_aside else row.trains_as
 
 
 def _matches(key: str) -> sa.ColumnElement[bool]:
@@ -282,7 +285,7 @@ def _describe(rows: Sequence[Any], limit: int) -> Conflict:
         ranked.append((turns[row.owner, row.label], row))
     listed = [row for _, row in sorted(ranked, key=lambda pair: pair[0])[:limit]]
     claims = [
-        Claim(r.sample, r.owner, r.label, r.trains_as, bool(r.is_set_aside), r.ruling_id)
+        Claim(r.sample, r.owner, r.label, _trains_as(r), bool(r.is_set_aside), r.ruling_id)
         for r in listed
     ]
     names, first = sorted({row.trains_as for row in rows if row.trains_as}), rows[0]

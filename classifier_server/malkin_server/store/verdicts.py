@@ -6,10 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from malkin_core.kinds import Kind
-from malkin_core.wire.changes import UNKNOWN, RecentChange
+from malkin_core.wire.changes import UNKNOWN
 from malkin_server.store import kinds
-from malkin_server.store.database import read_row
 from malkin_server.store.schema import accounts, samples, tensors, verdict_positions, verdicts
 
 _LABEL = samples.c.family.label("label")
@@ -133,28 +131,6 @@ def histories(connection: sa.Connection, numbers: Collection[int]) -> Sequence[A
 def by_id(connection: sa.Connection, account_id: int, ids: Collection[str]) -> Sequence[Any]:
     query = _histories(samples.outerjoin(verdicts)).where(_own(account_id, ids))
     return connection.execute(query).all()
-
-
-def recent(
-    connection: sa.Connection,
-    account_id: int,
-    limit: int,
-    before: int | None,
-    search: str,
-    kind: Kind | None,
-) -> list[RecentChange]:
-    """Return each sample's latest change, newest first."""
-    query = _histories(samples.join(verdicts)).where(
-        verdicts.c.account_id == account_id, verdicts.c.position < (before or 2**62)
-    )
-    if search:
-        names = verdicts.c.name, verdicts.c.previous, samples.c.family
-        found = [name.icontains(search, autoescape=True) for name in names]
-        query = query.where(sa.or_(verdicts.c.id.istartswith(search, autoescape=True), *found))
-    if kind:
-        query = query.where(samples.c.kind == kind)
-    rows = connection.execute(query.order_by(verdicts.c.position.desc()).limit(limit))
-    return [read_row(row, RecentChange, verdict=row.name) for row in rows]
 
 
 def count_samples(connection: sa.Connection, account_id: int) -> int:

@@ -1,6 +1,5 @@
 """Admin commands on disputed labels: conflicts, quarantines, and the rulings on them."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -189,8 +188,7 @@ def _show_conflict(conflict: wire.Conflict, as_json: bool) -> None:
         names = " or ".join(conflict.families) or "no family"
         say(f"Conflict {conflict.id}: {conflict.samples} {conflict.kind} samples, {names}")
         columns = "sample", "owner", "label", "trains_as", "set_aside"
-        claims = [replace(c, trains_as=None) if c.set_aside else c for c in conflict.claims]
-        show_records(claims, False, "", *columns)
+        show_records(conflict.claims, False, "", *columns)
         if more := conflict.samples - len(conflict.claims):
             say(f"and {more} more: malkin admin conflicts show {conflict.id}")
         say()
