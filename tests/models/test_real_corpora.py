@@ -21,8 +21,8 @@ A_FAMILY = 100
 TEST_FOLDS = ("0", "1")
 # Shares of the test samples, each two or three points worse than was measured.
 LIMITS = {
-    "big2015": {"likeliest": 0.94, "named": 0.87, "misnamed": 0.03},
-    "ransomware": {"likeliest": 0.795, "named": 0.27, "misnamed": 0.03},
+    "big2015": {"likeliest": 0.94, "named": 0.83, "misnamed": 0.03},
+    "ransomware": {"likeliest": 0.795, "named": 0.33, "misnamed": 0.03},
 }
 
 

@@ -88,10 +88,9 @@ def test_a_full_disk_refuses_uploads_loses_nothing_and_recovers(tmp_path):
         http, [file] = consortium.http(owner), consortium.listings([0], range(50, 51))
         tensor = owner.encode(file)
 
-        # No file may grow, as on a full disk.
-        full = Path(f"{consortium.home.database}-wal").stat().st_size
+        full = 1 << 18  # No file may be written beyond this, as on a full disk.
         limits = resource.prlimit(server, resource.RLIMIT_FSIZE, (full, resource.RLIM_INFINITY))
-        tensors = (tensor[:-2] + number.to_bytes(2) for number in range(2000))
+        tensors = (tensor[:-2] + number.to_bytes(2) for number in range(1, 2000))
         answers = enumerate(http.post("/samples", content=content) for content in tensors)
         stored, refused = next((n, answer) for n, answer in answers if not answer.is_success)
         assert (refused.status_code, "full" in refused.json()["detail"]) == (503, True)

@@ -53,7 +53,7 @@ def test_a_restart_keeps_the_authority_the_tokens_and_the_samples(tmp_path):
         assert [file.read_bytes() for file in (second.home.ca_key, second.home.admin_token)] == kept
         assert len(second.http(owner).get("/samples").json()) == 2
         # The port has changed, but the authority tells that this is the same server.
-        with Client.join(second.team.invite("acme"), owner.home.path) as moved:
+        with Client.join(second.invite("acme"), owner.home.path) as moved:
             assert all(sample.paths for sample in moved.samples())
 
 

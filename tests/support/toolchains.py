@@ -4,13 +4,13 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from malkin_core.codecs.codec import starter_codec
+from malkin_core.codecs.codec import starter_codec, upgraded
 from malkin_core.sample import Opcodes
 
 OPCODE_VIEWS = slice(2)
@@ -97,6 +97,7 @@ def left_out(sample: Opcodes) -> np.ndarray:
 
 
 def cosine(a: Opcodes, b: Opcodes, views: slice = slice(None)) -> float:
-    """How alike two programs' tensors are, under a fresh server's codec of feature version 2."""
-    x, y = (starter_codec(s.kind, 2).encode(s).values()[views].ravel() for s in (a, b))
+    """How alike two programs' tensors are, in feature version 2, on axes that favour no opcode."""
+    codec = upgraded(replace(starter_codec(a.kind, 1), method="even"))
+    x, y = (codec.encode(sample).values()[views].ravel() for sample in (a, b))
     return float(x @ y / np.linalg.norm(x) / np.linalg.norm(y))

@@ -7,6 +7,7 @@ the write lock, and stored only if nobody else has stored it and the model is st
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from malkin_core.kinds import Kind
@@ -14,7 +15,7 @@ from malkin_core.wire.changes import UNKNOWN
 from malkin_models.serving.verdicts import is_family
 from malkin_server.runtime.inference import Inference, Served
 from malkin_server.store import kinds, stored_tensors, sweeps, verdicts
-from malkin_server.store.database import Database
+from malkin_server.store.database import OUTAGES, Database
 from malkin_server.store.sweeps import Holding
 
 BATCH = 500
@@ -54,10 +55,11 @@ def catch_up(database: Database, served: Mapping[Kind, Served], account_id: int)
         due = sweeps.due(connection, served, account_id)
     if not due:
         return 0
-    for holding in due:
-        # The second sweep takes what was uploaded while the first was unfinished.
-        if _finish_if_short(database, served[holding.kind], holding):
-            _finish_if_short(database, served[holding.kind], holding)
+    with suppress(*OUTAGES):  # A full disk must not keep an owner from listing its samples.
+        for holding in due:
+            # The second sweep takes what was uploaded while the first was unfinished.
+            if _finish_if_short(database, served[holding.kind], holding):
+                _finish_if_short(database, served[holding.kind], holding)
     with database.read() as connection:
         return sum(sweeps.count_waiting(connection, holding) for holding in due)
 
