@@ -24,6 +24,7 @@ EVALUATION = _group(
     "product",
     "evaluation",
     ("names", "names:names", "Right names, wrong names and strangers named"),
+    ("portable-names", "names:portable_names", "The same, of the portable model"),
     ("accuracy", "accuracy:accuracy", "The model, its members, two yardsticks"),
     ("calibration", "accuracy:calibration", "Confidence against accuracy"),
     ("robustness", "accuracy:robustness", "Junk, swaps and reordering"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from malkin_lab.bench import NotApplicableError
-from malkin_lab.evaluation.names import names, rounds, yielded
+from malkin_lab.evaluation.names import names, portable_names, rounds, yielded
 from malkin_lab.tensors import Verdicts
 from malkin_models.serving.model import Model
 from tests.evaluation.conftest import bench_on, write_corpus
@@ -26,6 +26,12 @@ def test_every_fifth_family_by_size_is_a_stranger_and_is_not_learned(bench):
     assert [set(labels[one.strangers]) for one in played] == [{1, 2}, {3, 0}]
     for one in played:
         assert not set(labels[one.strangers]) & {*one.trial.labels, *one.trial.truth}
+
+
+def test_the_portable_model_plays_the_same_rounds(bench):
+    served, portable = names(bench).figures, portable_names(bench).figures
+    assert portable["trees_yield"] == served["trees_yield"]
+    assert (portable["right"].value > 50, portable["wrong"].value) == (True, 0)
 
 
 def test_benign_samples_are_learned_but_never_named(bench):

@@ -1,10 +1,11 @@
 """The headline figures: right names, wrong names and strangers named, with new families about."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from malkin_core.errors import ConflictError
 from malkin_core.labels.names import is_benign
 from malkin_lab.bench import Bench, NotApplicableError, Trial
 from malkin_lab.report import Section, Table, rows_of
@@ -12,6 +13,8 @@ from malkin_lab.scores import Estimate, share
 from malkin_lab.tensors import Verdicts
 from malkin_lab.yardsticks import TREES
 from malkin_models.arrays import Integers, Mask
+from malkin_models.serving.model import Model
+from malkin_models.training.portable import train_portable
 
 _ROUNDS = 5
 _STRANGERS_NAMED = 0.05  # At the line of the yield.
@@ -31,10 +34,10 @@ class Round:
     trial: Trial
     strangers: Integers
 
-    def hits(self) -> dict[str, Mask]:
+    def hits(self, train: Callable[[Trial], Model]) -> dict[str, Mask]:
         """For each of `_COLUMNS`, which samples count towards it."""
         trial, strangers = self.trial, self.trial.bench.corpus.at(self.strangers)
-        model = trial.fit(trial.encoded().dataset(trial.owners()), drsn=False, demi=False).model
+        model = train(trial)
         known, strange = trial.judge(model), trial.judge(model, strangers)
         trees = trial.yardstick(TREES, trial.test_samples, strangers)
         return {
@@ -47,10 +50,28 @@ class Round:
 
 
 def names(bench: Bench) -> Section:
+    def train(trial: Trial) -> Model:
+        return trial.fit(trial.encoded().dataset(trial.owners()), drsn=False, demi=False).model
+
+    return _played(bench, "Names, among strangers", train)
+
+
+def portable_names(bench: Bench) -> Section:
+    def train(trial: Trial) -> Model:
+        try:
+            model = train_portable(trial.encoded().dataset(), trial.codec, bench.settings())
+        except ConflictError as error:
+            raise NotApplicableError(f"there is no portable model: {error}") from error
+        return Model.from_bytes(model.to_bytes())
+
+    return _played(bench, "The portable model's names, among strangers", train)
+
+
+def _played(bench: Bench, title: str, train: Callable[[Trial], Model]) -> Section:
     played = list(rounds(bench))
     if not played:
         raise NotApplicableError("leaving families out needs three families or more")
-    hits = [one.hits() for one in played]
+    hits = [one.hits(train) for one in played]
     figures = {key: share(np.concatenate([one[key] for one in hits])) for key in _COLUMNS}
     by_round = {
         str(one.trial.seed + 1): {
@@ -61,7 +82,7 @@ def names(bench: Bench) -> Section:
         for one, masks in zip(played, hits, strict=True)
     }
     return Section(
-        "Names, among strangers",
+        title,
         [
             f"The families are ranked by size. In round k, every {_ROUNDS}th from the k-th is a "
             "stranger, and is left out of the codec and the model. Fold k's other samples are the "
