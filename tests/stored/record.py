@@ -17,7 +17,23 @@ from malkin_core.kinds import Kind
 from malkin_core.readers import read_sample
 from malkin_models.settings import TrainingSettings
 from malkin_server.runtime.backups import back_up
-from tests.support.consortium import threaded_consortium
+from tests.support.consortium import DISTINCT, threaded_consortium
+from tests.support.teams import colleague
+
+
+def use_team_features(consortium, owner, partner, family):
+    """Leave a note, a ruling, a cursor of changes and a watch's journal. Return what shows them."""
+    owner.notes.answer(partner.notes.ask("Who has seen this?", family=family).id, "We have.")
+    [conflict] = consortium.admin.get("/admin/conflicts")["items"]
+    consortium.admin.post(f"/admin/conflicts/{conflict['id']}/settle", {"family": family})
+    assert any(change.tlp != "red" for change in owner.changes().changes)
+    [watched] = DISTINCT.write(consortium.folder / "inbox", 0, range(70, 71))
+    owner.watch(watched.parent, lambda _: None, once=True, settle=0)
+    lists = "/account/users", "/notes/received", "/sync/entries", "/changes", "/admin/rulings"
+    return {
+        path: consortium.http("admin" if "admin" in path else owner).get(path).json()
+        for path in lists
+    }
 
 
 def record(target, scratch):
@@ -29,9 +45,13 @@ def record(target, scratch):
         owner.upload(paths, family_from_dir=True, tlp="green")
         owner.withdraw(paths[0])
         [red] = owner.upload(consortium.listings([0], range(50, 51)), tlp="red")
+        partner = consortium.join("partner")
+        partner.upload(paths[-1], family=paths[1].parent.name)
+        colleague(consortium, owner, "analyst").upload(consortium.listings([2], range(60, 66)))
         consortium.admin.post("/admin/retrain")
         consortium.work(settings=TrainingSettings(effort=0.1))
         owner.pull_models()
+        team = use_team_features(consortium, owner, partner, paths[-1].parent.name)
         (target / "sample.tensor").write_bytes(owner.encode(paths[1]))
         expected = {
             "sample": owner.find(paths[1])[0],
@@ -40,6 +60,7 @@ def record(target, scratch):
             "verdict": asdict(owner.classify(paths[1])),
             "local verdict": asdict(owner.classify(paths[1], local=True)),
             "red": red.id,
+            "team": team,
         }
         back_up(consortium.home, None, scratch / "backup.zip")
     unneeded = shutil.ignore_patterns("codecs", "ca.pem", "*.lock")

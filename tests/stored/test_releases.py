@@ -1,5 +1,6 @@
 """What each release stored still opens whole: database, backup, ledger, codec, tensor and model."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -16,12 +17,43 @@ from malkin_owner import Client
 from malkin_owner.state.home import OwnerHome
 from malkin_server.runtime.backups import restore
 from malkin_server.runtime.home import ServerHome
+from malkin_server.store import inbox
 from tests.console.visiting import Visitor
-from tests.support.consortium import threaded_consortium
+from tests.support.consortium import DISTINCT, threaded_consortium
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+@pytest.fixture(autouse=True)
+def recorded_notes_stay_open(monkeypatch):
+    monkeypatch.setattr(inbox, "OPEN_DAYS", 100_000)
+
+
+def check_team(consortium, owner, lists):
+    for path, recorded in lists.items():
+        assert holds(
+            consortium.http("admin" if "admin" in path else owner).get(path).json(), recorded
+        ), path
+    assert owner.changes().changes == []
+    assert owner.changes("another reader").changes
+
+    [arrival], lines = DISTINCT.write(consortium.folder / "inbox", 2, range(70, 71)), []
+    [journal] = (owner.home.path / "watches").iterdir()
+    digest = hashlib.sha256(bytes(arrival.parent.resolve())).hexdigest()[:16]
+    journal.rename(journal.with_stem(f"{journal.stem[:-16]}{digest}"))
+    owner.watch(arrival.parent, lines.append, once=True, settle=0)
+    assert [line["number"] for line in lines] == [2]
+
+
+def holds(found, recorded):
+    """Whether all that was recorded is found. Later releases may add fields."""
+    if isinstance(recorded, dict):
+        return all(holds(found[key], value) for key, value in recorded.items())
+    if isinstance(recorded, list):
+        return len(found) == len(recorded) and all(map(holds, found, recorded))
+    return found == recorded
 
 
 def check(release, folder, database_url=None):
@@ -35,8 +67,7 @@ def check(release, folder, database_url=None):
             http = consortium.http(owner)
             for listing in ("samples", "withdrawals"):
                 found = http.get(f"/{listing}").json()
-                for item, recorded in zip(found, expected[listing], strict=True):
-                    assert item.items() >= recorded.items()
+                assert holds(found, expected[listing]), listing
             assert all(sample.paths for sample in owner.samples())
 
             verdict, recorded = http.post("/classify", content=tensor).json(), expected["verdict"]
@@ -51,6 +82,9 @@ def check(release, folder, database_url=None):
                 recorded = expected["local verdict"]
                 assert (verdict.family, verdict.model) == (recorded["family"], recorded["model"])
                 assert [model.version for model in owner.pull_models()] == [verdict.model]
+
+            if "team" in expected:
+                check_team(consortium, owner, expected["team"])
 
             model = max(consortium.admin.get("/admin/models"), key=lambda one: one["version"])
             assert model["figures"]["accuracy"] == model["report"]["accuracy"] is not None
