@@ -369,7 +369,7 @@ class Client:
         return erased
 
     def withdraw_all(self, *, wait: bool = False) -> int:
-        """Erase all of this owner's samples, wherever they were uploaded. Return their number."""
+        """Erase all of the account's samples, and return their number. It needs a manager."""
         count = stored.withdraw_all(self.session, wait)
         pulling.refresh(self.session)
         return count

@@ -74,6 +74,14 @@ def test_every_route_answers_its_scope_and_tells_a_lesser_one_what_it_needs(team
             assert f"needs the scope {needed}," in answer.json()["detail"], (method, url)
 
 
+def test_only_a_manager_withdraws_everything(team):
+    client = team.clients[Scope.UPLOAD]
+    with pytest.raises(ForbiddenError, match="needs the scope manage"):
+        client.withdraw_all()
+    assert team.consortium.http(client).post("/withdrawals", json={"ids": "all"}).status_code == 403
+    assert client.account().samples == len(team.ids)
+
+
 def signed_in(consortium, token):
     visitor = visiting.Visitor(consortium)
     assert visitor.post("/sign-in", token=token).status_code == 303

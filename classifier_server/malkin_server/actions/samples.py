@@ -151,10 +151,13 @@ def withdraw_one(user: User, id: SampleId) -> None:
 
 @needs(Scope.UPLOAD)
 def withdraw(user: User, request: wire.WithdrawalRequest) -> wire.Withdrawn:
-    """Erase many samples. Repeating this is safe: ids that are not stored are not counted."""
+    """Erase many samples, or as a manager all.
+
+    Repeating this is safe: ids that are not stored are not counted.
+    """
+    if request.ids == "all":
+        return _withdraw_all(user)
     with user.write() as connection:
-        if request.ids == "all":
-            return wire.Withdrawn(samples.withdraw(connection, user.name, user.caller, None))
         stored = samples.named_by(connection, user.caller, request.ids)
         # A restored backup may lack the others for now, and no sync may bring them back.
         others = request.ids - stored.keys()
@@ -162,6 +165,12 @@ def withdraw(user: User, request: wire.WithdrawalRequest) -> wire.Withdrawn:
         user.charge(1 + len(others))  # No quota bounds these rows.
         ids = {row.id for row in stored.values()}
         return wire.Withdrawn(samples.withdraw(connection, user.name, user.caller, ids))
+
+
+@needs(Scope.MANAGE)
+def _withdraw_all(user: User) -> wire.Withdrawn:
+    with user.write() as connection:
+        return wire.Withdrawn(samples.withdraw(connection, user.name, user.caller, None))
 
 
 @needs(Scope.UPLOAD)

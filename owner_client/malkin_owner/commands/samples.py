@@ -19,6 +19,7 @@ from malkin_core.cli.terminal import (
     show_records,
 )
 from malkin_core.errors import ExitCode, NotFoundError
+from malkin_core.wire.accounts import Scope
 from malkin_core.wire.states import Tlp
 from malkin_owner.client import Client
 from malkin_owner.commands import LedgerOption
@@ -139,7 +140,9 @@ def relabel(
 @app.command(epilog=example("owner withdraw sample.asm --wait", "owner withdraw --all --yes"))
 def withdraw(
     targets: Annotated[list[str] | None, _TARGETS] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Withdraw every sample.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every sample of the account. It needs a manager.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until no model holds them.")] = False,
     password: PasswordOption = None,
@@ -163,8 +166,9 @@ def withdraw(
             erased = client.withdraw(targets, wait=wait, confirm=confirm)
             count, not_stored = len(erased), sorted(found - set(erased))
         else:
+            (account := client.account()).scope.require(Scope.MANAGE)
             if not yes:
-                ask(len(client.samples()))
+                ask(account.samples + sum(bool(mark.id) for mark in client.session.red.all()))
             count, not_stored = client.withdraw_all(wait=wait), []
     done = f"Withdrew {samples_count(count)}" if count else "There was nothing to withdraw"
     if not_stored:

@@ -16,6 +16,7 @@ from malkin_core.labels.labelling import Paths, as_list, list_inputs
 from malkin_core.parallel import map_files
 from malkin_core.readers import read_input
 from malkin_core.sample import ByteImage
+from malkin_core.wire.accounts import Scope
 from malkin_core.wire.changes import Progress
 from malkin_core.wire.filters import SampleFilter
 from malkin_core.wire.samples import (
@@ -286,6 +287,8 @@ def withdraw(
 
 
 def withdraw_all(session: OwnerSession, wait: bool) -> int:
+    # The server would refuse only the last step, after those by id had erased nearly everything.
+    session.account().scope.require(Scope.MANAGE)
     tracker = Tracker(session)
     ids = {state.id for state in tracker.all_held() if state.is_stored}
     ids |= tracker.ledger.ids() | {s.id for s in tracker.ledger.states().values() if s.is_stored}
