@@ -21,6 +21,7 @@ from malkin_owner.watching import arrivals, journal, watcher
 from tests.analysis.codec_change import change_codec
 from tests.pipelines.users import classify_only
 from tests.support.consortium import DISTINCT, family_name, wait_until
+from tests.support.teams import colleague
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc")
 
@@ -286,12 +287,33 @@ def test_changed_verdicts_are_told_once_in_every_mode(untaught, inbox, tmp_path,
     assert (line["previous"], line["family"]) == (family_name(4), "Renamed")
 
 
-@pytest.mark.parametrize("how", ["turned red", "watched locally"])
-def test_a_kept_tensor_that_must_stay_here_is_not_sent(owner, inbox, monkeypatch, how):
+def turn_red_elsewhere(consortium, owner, file):
+    other = colleague(consortium, owner, "other")
+    other.upload(file)
+    other.set_tlp(file, "red")
+    return other
+
+
+def test_a_file_that_a_colleague_turned_red_stays_here_until_it_is_stored_again(
+    taught, owner, inbox
+):
+    other = turn_red_elsewhere(taught, owner, file := drop(inbox / "a"))
+    drop(inbox / "b", number=101)
+    assert [line["local"] for line in once(owner, inbox)] == [True, False]
+    assert [result.local for result in owner.classify_many(file)] == [True]
+    other.set_tlp(file, "amber")
+    owner.samples()
+    assert [result.local for result in owner.classify_many(file)] == [False]
+
+
+@pytest.mark.parametrize("how", ["turned red", "red at a colleague's", "watched locally"])
+def test_a_kept_tensor_that_must_stay_here_is_not_sent(taught, owner, inbox, monkeypatch, how):
     file = drop(inbox / "a")
     once(owner, inbox, local=how == "watched locally")
     if how == "turned red":
         owner.upload(file, tlp="red")
+    elif how == "red at a colleague's":
+        turn_red_elsewhere(taught, owner, file)
     with journal.open_journal(owner.home, inbox, "classify") as kept:
         kept._database.executescript("UPDATE samples SET asked_under = 'an older model'")
     monkeypatch.setattr(owner.connection, "post", lambda path, *_: pytest.fail(f"it sent {path}"))

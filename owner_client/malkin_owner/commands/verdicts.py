@@ -244,7 +244,7 @@ def _stored(result: Result) -> str | None:
     if result.status is None:
         return None
     if result.status is UploadStatus.WITHDRAWN:
-        return "left out, since you withdrew it; upload it by name to store it again"
+        return "left out, since it was withdrawn; to store it again, upload it by name"
     if result.local:
         return f"kept here as {result.label}, red" if result.label else "kept here, red"
     if result.status is UploadStatus.DUPLICATE:

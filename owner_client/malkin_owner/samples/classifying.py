@@ -18,7 +18,7 @@ from malkin_owner.samples.batches import batches
 from malkin_owner.samples.encoding import Encoder
 from malkin_owner.samples.saved import saved_tensor
 from malkin_owner.state.models import PortableModels
-from malkin_owner.state.red import RedMarks
+from malkin_owner.state.red import RedGuard
 from malkin_owner.state.session import OwnerSession
 
 if TYPE_CHECKING:
@@ -29,23 +29,23 @@ if TYPE_CHECKING:
 class Router:
     """Decides which samples the server may be asked about. Other processes can be handed one.
 
-    Without an `encoder` that is none. `red` is None if the ledger has no red sample.
+    Without an `encoder` that is none. `red` is None if no file is known to be red.
     """
 
     models: PortableModels
     encoder: Encoder | None
-    red: RedMarks | None
+    red: RedGuard | None
 
     @classmethod
     def open(cls, session: OwnerSession, local: bool) -> Self:
         if local:
             return cls(session.models, None, None)
-        red = session.red if session.red.exist() else None
+        red = RedGuard.if_needed(session.red, session.key)
         return cls(session.models, Encoder.fetch(session), red)
 
     def encoder_for(self, sample: Sample, sha256: str | None) -> Encoder | None:
         """Return the server's encoder, or None if the sample must stay here."""
-        return None if self.red and self.red.cover(sample, sha256) else self.encoder
+        return None if self.red and self.red.covers(sample, sha256) else self.encoder
 
     def for_verdict(self, sample: Sample, sha256: str | None) -> tuple[bytes, bool]:
         """Return the sample's tensor, and whether it is to be judged here."""

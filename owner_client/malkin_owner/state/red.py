@@ -6,9 +6,11 @@ A mark outlives its sample's withdrawal, so that a later upload of the folder ca
 import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Self
 
 from malkin_core.kinds import Kind
 from malkin_core.sample import Sample
+from malkin_owner.state.keys import AccountKey
 from malkin_owner.state.ledger import Ledger, digest_of, file_name
 
 _MARKS = "SELECT file, id, family, still_stored FROM red LEFT JOIN contents USING (file)"
@@ -16,6 +18,11 @@ _MARKS = "SELECT file, id, family, still_stored FROM red LEFT JOIN contents USIN
 IS_RED = """
     (file IN (SELECT file FROM red)
      OR (SELECT json_extract(state, '$.tlp') FROM states WHERE states.id = contents.id) = 'red')
+"""
+# A sample that has been stored again since has a path here or in the shared ledger.
+_RED_ELSEWHERE = """
+    SELECT id FROM turned_red
+    WHERE id NOT IN (SELECT id FROM contents) AND id NOT IN (SELECT id FROM shared_paths)
 """
 
 
@@ -70,6 +77,31 @@ class RedMarks:
         query = f"SELECT 1 FROM contents WHERE digest = ? AND {IS_RED} LIMIT 1"
         is_same_code = self.ledger.run(query, digest_of(sample))
         return bool(is_same_code or (sha256 and self.of(as_any_kind(sha256))))
+
+
+@dataclass(frozen=True)
+class RedGuard:
+    """The files that the server must not be asked about: red here, or turned red by colleagues.
+
+    Of the latter this machine knows only the file ids, from the shared ledger.
+    """
+
+    marks: RedMarks
+    key: AccountKey
+    elsewhere: frozenset[str]
+
+    @classmethod
+    def if_needed(cls, marks: RedMarks, key: AccountKey) -> Self | None:
+        rows = marks.ledger.run(_RED_ELSEWHERE) if marks.ledger.exists() else []
+        return cls(marks, key, frozenset(id_ for (id_,) in rows)) if rows or marks.exist() else None
+
+    def covers(self, sample: Sample, sha256: str | None) -> bool:
+        return self.marks.cover(sample, None) or self.covers_file(sha256)
+
+    def covers_file(self, sha256: str | None) -> bool:
+        files = as_any_kind(sha256) if sha256 else []
+        is_red_elsewhere = not self.elsewhere.isdisjoint(map(self.key.file_id, files))
+        return is_red_elsewhere or bool(self.marks.of(files))
 
 
 def as_any_kind(sha256: str) -> list[str]:

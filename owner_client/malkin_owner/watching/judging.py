@@ -16,9 +16,9 @@ from malkin_core.wire.verdicts import Verdict
 from malkin_owner.results import Change, Result, UploadOptions
 from malkin_owner.samples import classifying, pulling
 from malkin_owner.samples.changes import Reading
+from malkin_owner.samples.tracking import follow_colleagues
 from malkin_owner.samples.uploading import Uploader
 from malkin_owner.state.agreement import Agreement
-from malkin_owner.state.red import as_any_kind
 from malkin_owner.state.session import OwnerSession
 from malkin_owner.watching.journal import Entry
 
@@ -72,6 +72,8 @@ class Classifying:
 
     def judge(self, paths: Sequence[Path]) -> Iterator[Judged]:
         format, kind = self._options.get("format"), self._options.get("kind")
+        if not self.local:
+            follow_colleagues(self.session)  # They may have turned one of these red.
         return classifying.judged_tensors(
             self.session, paths, format, kind and Kind(kind), self.local
         )
@@ -84,11 +86,12 @@ class Classifying:
         """Return the verdicts on one model's samples, and the files that must be read again."""
         # A tensor that was made to stay here has no noise, and must never be sent.
         local = self.local or entries[0].line["local"]
+        if not local:
+            follow_colleagues(self.session)
         router = classifying.Router.open(self.session, local)
         usable = {}
         for row, entry in enumerate(entries):
-            sha256 = entry.line["sha256"]
-            if entry.tensor and not (router.red and sha256 and router.red.of(as_any_kind(sha256))):
+            if entry.tensor and not (router.red and router.red.covers_file(entry.line["sha256"])):
                 with suppress(MalkinError):  # The model reads another codec by now.
                     router.kind_of_saved(entry.tensor)
                     usable[row] = entry.tensor

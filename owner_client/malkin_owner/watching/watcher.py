@@ -171,9 +171,10 @@ class _Watcher:
                 names[str(file)] = name
         if not names:
             return
-        if not self._judge.local:  # The owner may have asked for more noise meanwhile.
-            self._session.credentials = replace(
-                self._session.credentials, noise=self._session.home.credentials().noise
+        if not self._judge.local:  # The owner may have changed the noise or the key meanwhile.
+            session = self._session
+            session.credentials = replace(
+                session.home.credentials(), token=session.credentials.token
             )
         judged = self._judge.judge([Path(path) for path in names])
         unanswered = set(names.values())
