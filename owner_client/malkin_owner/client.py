@@ -342,28 +342,44 @@ class Client:
         return stored.find(self.session, targets, self._is_ledger_only(None))
 
     @_opens_archives
-    def relabel(self, targets: Paths, family: str | None, *, tlp: Tlp | None = None) -> int:
-        """Give samples another family (None for none), and perhaps a TLP. Return their number."""
-        return stored.change(self.session, targets, typed_family(family), tlp)
+    def relabel(
+        self,
+        targets: Paths,
+        family: str | None,
+        *,
+        tlp: Tlp | None = None,
+        any_machine: bool = False,
+    ) -> int:
+        """Give samples another family (None for none), and perhaps a TLP. Return their number.
+
+        A path that this machine has too covers other machines' uploads only with `any_machine`,
+        here and in `set_tlp` and `withdraw`.
+        """
+        return stored.change(self.session, targets, typed_family(family), tlp, any_machine)
 
     @_opens_archives
-    def set_tlp(self, targets: Paths, tlp: Tlp) -> int:
+    def set_tlp(self, targets: Paths, tlp: Tlp, *, any_machine: bool = False) -> int:
         """Give samples another TLP, and return their number.
 
         Turning red withdraws a sample and keeps it here. Turning amber or green uploads it.
         """
-        return stored.change(self.session, targets, UNSET, tlp)
+        return stored.change(self.session, targets, UNSET, tlp, any_machine)
 
     @_opens_archives
     def withdraw(
-        self, targets: Paths, *, wait: bool = False, confirm: stored.Confirm | None = None
+        self,
+        targets: Paths,
+        *,
+        wait: bool = False,
+        confirm: stored.Confirm | None = None,
+        any_machine: bool = False,
     ) -> list[str]:
         """Erase samples from the server and the ledger. Return the ids of those that it held.
 
         `confirm` is first given each id with whether the server holds it, and may raise to stop.
         `wait` stays until no model holds them.
         """
-        erased = stored.withdraw(self.session, targets, wait, confirm)
+        erased = stored.withdraw(self.session, targets, wait, confirm, any_machine)
         if wait and self.home.has_joined:
             pulling.refresh(self.session)
         return erased

@@ -122,6 +122,20 @@ def test_a_file_here_outranks_a_colleagues_at_the_same_path(team):
     assert [sample.id for sample in team.second.samples()] == [theirs.id]
 
 
+def test_a_folder_that_both_machines_have_changes_only_this_ones_samples(team, caplog):
+    [theirs] = team.first.upload(team.files[0])
+    team.files[0].unlink()
+    [ours, _] = team.second.upload(team.folder)
+    assert team.second.set_tlp(team.folder, "green") == 2
+    assert "1 of the samples" in caplog.text
+    shutil.rmtree(team.folder)
+    assert ours.id in team.second.withdraw(team.folder)
+    with pytest.raises(NotFoundError, match="add --any-machine"):
+        team.second.withdraw(team.folder)
+    assert [(sample.id, sample.tlp) for sample in team.second.samples()] == [(theirs.id, "amber")]
+    assert team.second.withdraw(team.folder, any_machine=True) == [theirs.id]
+
+
 def test_the_server_holds_no_path_or_hash_and_no_red_sample(team):
     team.first.upload(team.files[0], tlp="red")
     amber = team.first.upload(team.files[1:])
@@ -327,7 +341,7 @@ def test_a_colleagues_newest_paths_count_without_a_list_first(team):
     for ask in (
         lambda path: team.second.similar(path)[0].paths == [str(path)],
         lambda path: path.unlink() or team.second.relabel(path, "B") == 1,
-        lambda path: path.unlink() or len(team.second.withdraw(team.folder)) == 3,
+        lambda path: path.unlink() or len(team.second.withdraw(team.folder, any_machine=True)) == 3,
     ):
         team.first.upload(path := team.files.pop())
         assert ask(path)

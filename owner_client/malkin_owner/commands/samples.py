@@ -29,6 +29,10 @@ from malkin_owner.results import SyncReport
 app = typer.Typer()
 
 _TARGETS = typer.Argument(metavar="PATH|ID...", help="Ids, or where samples were uploaded from.")
+AnyMachine = Annotated[
+    bool,
+    typer.Option("--any-machine", help="Also what other machines uploaded from the same paths."),
+]
 
 
 @app.command(
@@ -123,6 +127,7 @@ def relabel(
             help="Turning red withdraws them and keeps them here; turning back uploads them.",
         ),
     ] = None,
+    any_machine: AnyMachine = False,
     password: PasswordOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -131,9 +136,9 @@ def relabel(
         raise typer.BadParameter("give --family, --tlp or both")
     with Client() as client:
         if family is not None:
-            count = client.relabel(targets, family, tlp=tlp)
+            count = client.relabel(targets, family, tlp=tlp, any_machine=any_machine)
         elif tlp is not None:
-            count = client.set_tlp(targets, tlp)
+            count = client.set_tlp(targets, tlp, any_machine=any_machine)
     show({"relabelled": count}, as_json, f"Relabelled {samples_count(count)}.")
 
 
@@ -145,6 +150,7 @@ def withdraw(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait until no model holds them.")] = False,
+    any_machine: AnyMachine = False,
     password: PasswordOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -163,7 +169,7 @@ def withdraw(
 
     with Client() as client:
         if targets:
-            erased = client.withdraw(targets, wait=wait, confirm=confirm)
+            erased = client.withdraw(targets, wait=wait, confirm=confirm, any_machine=any_machine)
             count, not_stored = len(erased), sorted(found - set(erased))
         else:
             (account := client.account()).scope.require(Scope.MANAGE)

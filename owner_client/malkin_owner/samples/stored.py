@@ -115,7 +115,7 @@ def quarantines(session: OwnerSession) -> Iterator[OwnQuarantine]:
 
 
 def find(session: OwnerSession, targets: Paths, local: bool = False) -> list[str]:
-    red, wanted, names = _set_red_apart(session, targets, local)
+    red, wanted, names = _set_red_apart(session, targets, local, any_machine=True)
     ids = {mark.id for mark in red if mark.id}
     if local:
         here = session.ledger.ids()
@@ -127,7 +127,7 @@ def find(session: OwnerSession, targets: Paths, local: bool = False) -> list[str
 
 
 def _set_red_apart(
-    session: OwnerSession, targets: Paths, local: bool = False
+    session: OwnerSession, targets: Paths, local: bool = False, *, any_machine: bool
 ) -> tuple[list[RedMark], list[Wanted], set[str]]:
     """Return the red samples among the targets, and what the server may be asked about.
 
@@ -138,7 +138,7 @@ def _set_red_apart(
     by_id, by_file = {m.id: m for m in marks if m.id}, {m.file: m for m in marks}
     red, wanted, unmatched = {}, [], set(names)
     for target in names:
-        for reference, path in _references(session.ledger, target):
+        for reference, path in _references(session.ledger, target, any_machine):
             same_file = as_any_kind(reference.file.split()[-1]) if reference.file else []
             if mark := by_file.get(reference.file or "") or by_id.get(reference.id or ""):
                 red[mark.file] = mark
@@ -151,10 +151,26 @@ def _set_red_apart(
         and not local
         and follow_colleagues(session)
     ):
-        return _set_red_apart(session, names, local=True)
+        return _set_red_apart(session, names, local=True, any_machine=any_machine)
+    if not any_machine:
+        ids = {r.id for _, r, _ in wanted if r.id} | {mark.id for mark in red.values() if mark.id}
+        _tell_of_other_machines(session.ledger, names, ids)
     if not (wanted and session.home.has_joined):
         _refuse_unmatched(unmatched)
     return list(red.values()), wanted if session.home.has_joined else [], unmatched
+
+
+def _tell_of_other_machines(ledger: Ledger, targets: list[str], meant: set[str]) -> None:
+    """Say which samples were left out because they came from the same path on another machine."""
+    for target in targets:
+        if others := {found.id for _, found in ledger.elsewhere_under(target)} - meant:
+            message = (
+                f"{len(others)} of the samples that `owner list` shows under {target} came from "
+                "another machine: add --any-machine to include them"
+            )
+            if not meant:
+                raise NotFoundError(message)
+            log.warning("%s", message)
 
 
 def _refuse_unmatched(targets: Collection[str]) -> None:
@@ -182,14 +198,16 @@ def _resolve(tracker: Tracker, wanted: list[Wanted], names: set[str]) -> Found:
     return found
 
 
-def _references(ledger: Ledger, target: str) -> Iterator[tuple[Reference, str | None]]:
+def _references(
+    ledger: Ledger, target: str, any_machine: bool
+) -> Iterator[tuple[Reference, str | None]]:
     """Yield what a target may stand for, with the path of each file that had to be read."""
     if not target:
         raise InputError("an empty path would stand for the whole current folder")
     exists = target != "-" and os.path.lexists(target)
     if not exists and re.fullmatch("[0-9a-f]{32}", target):
         yield Reference(target, None), None
-    recorded = ledger.references_under(target)
+    recorded = ledger.references_under(target, any_machine)
     at_target = dict.fromkeys(r.id or "" for path, r in recorded if path == absolute(target))
     if len(at_target) > 1:
         raise InputError(
@@ -225,14 +243,18 @@ def _stored_ids(found: Found, red: Collection[RedMark]) -> list[str]:
 
 
 def change(
-    session: OwnerSession, targets: Paths, family: str | UnsetType | None, tlp: Tlp | None
+    session: OwnerSession,
+    targets: Paths,
+    family: str | UnsetType | None,
+    tlp: Tlp | None,
+    any_machine: bool,
 ) -> int:
     """Set the family, unless it is UNSET, and any `tlp`. Return how many samples there were."""
     # Only these commands need the code that uploads.
     from malkin_owner.samples import keeping
     from malkin_owner.samples.uploading import Uploader
 
-    red, wanted, names = _set_red_apart(session, targets)
+    red, wanted, names = _set_red_apart(session, targets, any_machine=any_machine)
     tlp, found = tlp and Tlp(tlp), {}
     if wanted:
         found = _resolve(tracker := Tracker(session), wanted, names)
@@ -266,11 +288,11 @@ def change(
 
 
 def withdraw(
-    session: OwnerSession, targets: Paths, wait: bool, confirm: Confirm | None
+    session: OwnerSession, targets: Paths, wait: bool, confirm: Confirm | None, any_machine: bool
 ) -> list[str]:
     from malkin_owner.samples import keeping
 
-    red, wanted, names = _set_red_apart(session, targets)
+    red, wanted, names = _set_red_apart(session, targets, any_machine=any_machine)
     kept = [mark.id for mark in red if mark.id]
     found: Found = {}
     if wanted:

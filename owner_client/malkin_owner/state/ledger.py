@@ -314,16 +314,32 @@ class Ledger:
         """Return the id and name of each file, and when it was recorded, oldest first."""
         return self.run("SELECT id, file, recorded_at FROM contents ORDER BY rowid")
 
-    def references_under(self, path: str | Path) -> list[tuple[str, Reference]]:
-        """Return the paths and samples of a file, folder, archive or SHA-256, the latest last.
+    def elsewhere_under(self, path: str | Path) -> list[tuple[str, Reference]]:
+        """Return what other machines uploaded from this path.
 
-        A colleague's path is left out where this machine has a file, which may be another one.
+        A path is left out where this machine has a file, which may be another one.
         """
-        shared = [
+        return [
             (found, reference)
             for found, reference in self._under(path, "shared_paths", "shared_paths")
             if found != "-" and not (os.path.lexists(found) or os.path.isfile(path))  # noqa: PTH113
         ]
+
+    def is_own_path(self, path: str | Path) -> bool:
+        """Whether this machine has this path, or has uploaded or withdrawn by it."""
+        withdrawn = "SELECT 1 FROM states WHERE withdrawn_as = ? LIMIT 1"
+        return bool(
+            os.path.lexists(path) or self.ids_under(path) or self.run(withdrawn, _stored_path(path))
+        )
+
+    def references_under(self, path: str | Path, any_machine: bool) -> list[tuple[str, Reference]]:
+        """Return the paths and samples of a file, folder, archive or SHA-256, the latest last.
+
+        Without `any_machine`, a path that this machine has too does not stand for the others'.
+        """
+        shared = self.elsewhere_under(path)
+        if shared and not any_machine and self.is_own_path(path):
+            shared = []
         recorded = shared + self._under(path, _OWN_PATHS, "paths")
         if recorded or os.path.lexists(path) or not re.fullmatch("[0-9a-fA-F]{64}", str(path)):
             return recorded
