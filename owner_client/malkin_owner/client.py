@@ -289,8 +289,10 @@ class Client:
         encoder = self.encoder()
         return encoder.for_verdict(sample) if for_verdict else encoder.for_upload(sample)
 
+    @_opens_archives
     def samples(
         self,
+        targets: Paths | None = None,
         *,
         family: str | None = None,
         verdict: str | None = None,
@@ -301,15 +303,18 @@ class Client:
     ) -> list[OwnSample]:
         """Return the stored and the red samples that meet all that is given, oldest first.
 
+        `targets` are ids, hashes or paths, as for `find`.
         `family` is the label, and `verdict` the model's name; either may be "unknown". `since` and
         `until` are days or times of upload, both included, and in UTC unless they name a zone.
         With `local`, the samples are the ledger's and the verdicts the portable model's.
         """
         first, last = (None if day is None else str(day) for day in (since, until))
         chosen = SampleFilter(family, verdict, tlp and Tlp(tlp), first, last)
-        if self._is_ledger_only(local):
-            return stored.judged_here(self.session, stored.in_ledger(self.session), chosen)
-        return stored.own_samples(self.session, chosen)
+        local = self._is_ledger_only(local)
+        ids = None if targets is None else set(stored.find(self.session, targets, local))
+        if local:
+            return stored.judged_here(self.session, stored.in_ledger(self.session, ids), chosen)
+        return stored.own_samples(self.session, ids, chosen)
 
     def changes(
         self,

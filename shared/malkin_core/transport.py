@@ -5,7 +5,8 @@ import logging
 import random
 import ssl
 import time
-from collections.abc import Iterator
+from bisect import bisect
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
@@ -129,6 +130,21 @@ class Connection:
             if len(listed) < MAX_BATCH:
                 return
             after["after"] = listed[-1].id
+
+    def picked(self, path: str, shape: type[T], ids: Set[str], **query: str | bool) -> Iterator[T]:
+        """Yield the items of a listing that have these sample ids.
+
+        Each page starts at the next wanted id, so that a few cost little in a long listing.
+        """
+        wanted, done = sorted(ids), 0
+        while done < len(wanted):
+            after = {"after": f"{first - 1:032x}"} if (first := int(wanted[done], 16)) else {}
+            limit = min(len(wanted) - done, MAX_BATCH)
+            response = self.send("GET", path, params={"limit": limit, **query, **after})
+            items: list[Any] = answer_in(response, list[shape])  # type: ignore[valid-type]
+            yield from (item for item in items if item.id in ids)
+            listed = answer_in(response, list[_Listed])
+            done = bisect(wanted, listed[-1].id) if listed else len(wanted)
 
     def close(self) -> None:
         self._http.close()

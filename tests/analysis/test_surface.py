@@ -65,7 +65,7 @@ METHODS = {
     "relabel": "targets family tlp any_machine",
     "replace_key": "",
     "rotate_token": "",
-    "samples": "family verdict tlp since until local",
+    "samples": "targets family verdict tlp since until local",
     "set_local": "on",
     "set_noise": "level",
     "set_portable": "on",

@@ -32,6 +32,7 @@ def test_filters_choose_the_same_samples_by_any_index(consortium, monkeypatch):
         ({"tlp": "amber", "verdict": "Emotet"}, others),
         ({"since": uploaded[0], "until": uploaded[-1]}, [*hunt.ids, old]),
         ({"until": uploaded[-1][:10], "tlp": "green"}, [first]),
+        ({"targets": [first, old], "verdict": "Emotet"}, [first]),
         ({"since": tomorrow}, []),
         ({"until": "2020-01-01"}, []),
     ]
@@ -41,6 +42,21 @@ def test_filters_choose_the_same_samples_by_any_index(consortium, monkeypatch):
             assert {sample.id for sample in hunter.samples(**chosen)} == set(ids), chosen
     pages = [hunter.connection.get("/samples", verdict=NEW, limit=1, after=id_) for id_ in hunt.ids]
     assert [sample["id"] for page in pages for sample in page] == others
+
+
+def test_named_samples_are_listed_without_the_others_or_a_red_id(sqlite_consortium, monkeypatch):
+    owner = sqlite_consortium.join("owner")
+    red, *files = sqlite_consortium.listings([0], range(4))
+    ids = [owner.upload(red, tlp="red")[0].id, owner.upload(files)[0].id]
+    pages, send = [], owner.connection.send
+
+    def noting(method, path, **options):
+        pages.extend([options["params"]] if path == "/samples" else [])
+        return send(method, path, **options)
+
+    monkeypatch.setattr(owner.connection, "send", noting)
+    assert {sample.id for sample in owner.samples([red, files[0]])} == set(ids)
+    assert [(page["limit"], int(page["after"], 16) + 1) for page in pages] == [(1, int(ids[1], 16))]
 
 
 def test_the_command_shows_verdicts_and_filters(sqlite_consortium):

@@ -80,10 +80,9 @@ def list_samples(
             shown = "id", "kind", "withdrawn_at", "complete"
             show_records(records, as_json, "You have withdrawn nothing.", *shown)
             return
-        samples = client.samples(family=family, verdict=verdict, tlp=tlp, since=since, until=until)
-        if targets:
-            ids = set(client.find(targets))
-            samples = [sample for sample in samples if sample.id in ids]
+        samples = client.samples(
+            targets or None, family=family, verdict=verdict, tlp=tlp, since=since, until=until
+        )
         if client.home.has_joined and not local:
             note_quarantine(client)
     records = [fields_of(sample) | {"path": next(iter(sample.paths), None)} for sample in samples]

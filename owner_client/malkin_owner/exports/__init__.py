@@ -21,8 +21,6 @@ RENDERERS: dict[ExportFormat, Callable[[Export], str]] = {
 def export(session: OwnerSession, format: str, targets: Paths | None, local: bool) -> str:
     if format not in RENDERERS:
         raise InputError(f"unknown format {format!r}: choose from {', '.join(ExportFormat)}")
-    samples = stored.in_ledger(session) if local else stored.own_samples(session)
-    if targets is not None:
-        chosen = set(stored.find(session, targets, local))
-        samples = [sample for sample in samples if sample.id in chosen]
+    ids = None if targets is None else set(stored.find(session, targets, local))
+    samples = stored.in_ledger(session, ids) if local else stored.own_samples(session, ids)
     return RENDERERS[ExportFormat(format)](gather(session, samples, local))

@@ -1,7 +1,6 @@
 """What every format is made from: a record for each file of each stored sample."""
 
 import uuid
-from bisect import bisect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from pathlib import PurePath
 
 from malkin_core.errors import InputError, NoModelError, NotAgreedError
 from malkin_core.labels.names import clean_family, is_benign
-from malkin_core.wire.coding import MAX_BATCH
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.verdicts import StoredVerdict, Verdict
 from malkin_owner.results import OwnSample
@@ -98,19 +96,9 @@ def _as_text(path: str) -> str:
     return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def _stored_verdicts(session: OwnerSession, ids: set[str]) -> Iterator[tuple[str, Verdict]]:
-    """Fetch verdicts. Each page starts at the next wanted id, to keep a small export quick."""
-    wanted, done = sorted(ids), 0
-    while done < len(wanted):
-        after = f"{first - 1:032x}" if (first := int(wanted[done], 16)) else None
-        limit = min(len(ids) - done, MAX_BATCH)
-        page = session.connection.get("/verdicts", list[StoredVerdict], after=after, limit=limit)
-        yield from ((one.id, one.verdict) for one in page if one.verdict and one.id in ids)
-        done = bisect(wanted, page[-1].id) if page else len(wanted)
-
-
 def _verdicts(session: OwnerSession, ids: set[str], red: set[str]) -> dict[str, Verdict]:
-    found = dict(_stored_verdicts(session, ids))
+    stored = session.connection.picked("/verdicts", StoredVerdict, ids)
+    found = {one.id: one.verdict for one in stored if one.verdict}
     encoder = Encoder.fetch(session)
 
     def unjudged() -> Iterator[tuple[str, bytes]]:

@@ -46,22 +46,30 @@ _ALL = SampleFilter()
 log = logging.getLogger(__name__)
 
 
-def own_samples(session: OwnerSession, chosen: SampleFilter = _ALL) -> list[OwnSample]:
-    """Return the stored and the red samples that pass the filter, oldest first."""
+def own_samples(
+    session: OwnerSession, ids: set[str] | None, chosen: SampleFilter = _ALL
+) -> list[OwnSample]:
+    """Return the stored and the red samples, or those among `ids`, filtered and oldest first."""
     Tracker(session)  # After an upgrade from 0.1.0, this first tells merged samples apart.
-    stored = _on_server(session, chosen)
+    red = in_ledger(session, ids, red_only=True)
+    # A page that starts at a red sample's id would give that id away.
+    stored = _on_server(session, ids and ids - {sample.id for sample in red}, chosen)
     paths = session.ledger.paths([sample.id for sample in stored])
     own = [OwnSample(**vars(sample), paths=paths[sample.id]) for sample in stored]
-    red = in_ledger(session, red_only=True)
     if held := sum(sample.id in paths for sample in red):
         log.warning("the server holds %d samples that are red here: run `owner sync`", held)
     own += judged_here(session, [sample for sample in red if sample.id not in paths], chosen)
     return sorted(own, key=lambda sample: (sample.uploaded_at, sample.paths))
 
 
-def _on_server(session: OwnerSession, chosen: SampleFilter) -> list[StoredSample]:
+def _on_server(
+    session: OwnerSession, ids: set[str] | None, chosen: SampleFilter
+) -> list[StoredSample]:
     query = {name: value for name, value in vars(chosen).items() if value is not None}
-    pages = session.connection.pages("/samples", StoredSample, all_kinds=True, **query)
+    if ids is None:
+        pages = session.connection.pages("/samples", StoredSample, all_kinds=True, **query)
+    else:
+        pages = session.connection.picked("/samples", StoredSample, ids, all_kinds=True, **query)
     try:
         progress = session.connection.get("/changes/progress", Progress)
     except NotFoundError:  # An earlier release's server ignores the filter.
@@ -86,12 +94,15 @@ def judged_here(
     return list(filter(chosen.matches, (replace(s, verdict=names.get(s.id)) for s in samples)))
 
 
-def in_ledger(session: OwnerSession, *, red_only: bool = False) -> list[OwnSample]:
+def in_ledger(
+    session: OwnerSession, among: set[str] | None = None, *, red_only: bool = False
+) -> list[OwnSample]:
     """Return the red samples and, as last seen, those stored from here. Nothing connects."""
     ledger, marks = session.ledger, {mark.file: mark for mark in session.red.all()}
     if red_only and not marks:
         return []
     rows = [row for row in ledger.recorded() if row[1] in marks or not red_only]
+    rows = [row for row in rows if among is None or row[0] in among]
     ids = [id_ for id_, _, _ in rows]
     states, paths, found = ledger.states(ids), ledger.paths(ids), {}
     for id_, file, recorded_at in rows:
