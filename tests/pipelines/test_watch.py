@@ -233,6 +233,18 @@ main()"""
     assert [json.loads(line)["path"] for line in lines] == files
 
 
+@on_linux
+def test_lines_that_a_pipes_reader_left_unread_come_again(owner, inbox):
+    for number in range(3):
+        drop(inbox / f"{number}", number=number)
+    command = [sys.executable, "-m", "malkin_owner", "watch", inbox, "--once", "--settle", "0"]
+    environment = isolated_environment(MALKIN_OWNER_HOME=owner.home.path)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, bufsize=0, env=environment) as watch:
+        watch.stdout.readline()
+        time.sleep(0.2)
+    assert [line["number"] for line in once(owner, inbox)] == [2, 3]
+
+
 def test_a_second_watch_of_the_folder_is_refused(owner, inbox):
     drop(inbox / "a")
     with watching(owner, inbox) as wait_for:

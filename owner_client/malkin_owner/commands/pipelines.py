@@ -17,6 +17,7 @@ from malkin_core.errors import MalkinError
 from malkin_core.wire.states import Tlp
 from malkin_owner.client import Client
 from malkin_owner.commands import LocalOption
+from malkin_owner.commands.piping import is_pipe, wait_until_read
 from malkin_owner.state.home import OwnerHome
 
 app = typer.Typer()
@@ -60,12 +61,16 @@ def watch(
     """
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    printed = _end_of_output()
+    printed, waits_for_reader = _end_of_output(), is_pipe()
 
     def say_line(line: dict[str, Any]) -> None:
+        nonlocal waits_for_reader
         # A kill may have come after a line was printed, and before that was noted.
         if (text := json.dumps(line) + "\n") not in printed:
             print(text, end="", flush=True)
+        # Lines that lie in a pipe die with its reader. But a script may read only after the end.
+        while waits_for_reader and not wait_until_read():
+            waits_for_reader = not (once or stop.is_set())
 
     with Client(local=local) as client:
         client.watch(
