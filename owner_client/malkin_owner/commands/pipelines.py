@@ -14,9 +14,9 @@ import typer
 from malkin_core.cli.options import FormatOption, KindOption, LabelsOption, PasswordOption
 from malkin_core.cli.terminal import example
 from malkin_core.errors import MalkinError
-from malkin_core.wire.states import Tlp
 from malkin_owner.client import Client
 from malkin_owner.commands import LocalOption
+from malkin_owner.commands.marking import FamilyFromDir, FamilyOption, TlpOption
 from malkin_owner.commands.piping import is_pipe, wait_until_read
 from malkin_owner.state.home import OwnerHome
 
@@ -33,14 +33,10 @@ _TAIL_BYTES = 1 << 16
 def watch(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder, with its subfolders.")],
     upload: Annotated[bool, typer.Option("--upload", help="Store the samples, too.")] = False,
-    family: Annotated[str | None, typer.Option(help="The family of every upload.")] = None,
-    family_from_dir: Annotated[
-        bool, typer.Option("--family-from-dir", help="Each upload's subfolder names its family.")
-    ] = False,
+    family: FamilyOption = None,
+    family_from_dir: FamilyFromDir = False,
     labels: LabelsOption = None,
-    tlp: Annotated[
-        Tlp | None, typer.Option(case_sensitive=False, help="As for `owner upload`.")
-    ] = None,
+    tlp: TlpOption = None,
     settle: Annotated[
         float | None,
         typer.Option(

@@ -20,6 +20,7 @@ from malkin_core.wire.verdicts import Reason, Verdict
 from malkin_owner.client import Client
 from malkin_owner.commands import LocalOption, ManyPaths, OneFile
 from malkin_owner.commands.agreeing import sending_client
+from malkin_owner.commands.marking import FamilyFromDir, FamilyOption, TlpOption
 from malkin_owner.commands.samples import note_quarantine
 from malkin_owner.results import Explanation, Result, UploadOptions
 from malkin_owner.samples.changes import present_names
@@ -71,19 +72,10 @@ def classify(
 )
 def upload(
     paths: ManyPaths,
-    family: Annotated[str | None, typer.Option(help="The family of all these samples.")] = None,
-    family_from_dir: Annotated[
-        bool, typer.Option("--family-from-dir", help="Each file's folder names its family.")
-    ] = False,
+    family: FamilyOption = None,
+    family_from_dir: FamilyFromDir = False,
     labels: LabelsOption = None,
-    tlp: Annotated[
-        Tlp | None,
-        typer.Option(
-            case_sensitive=False,
-            help="red stays on this machine; amber, the default, trains; "
-            "green may also appear in other owners' similarity results.",
-        ),
-    ] = None,
+    tlp: TlpOption = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show exactly what would be sent, and send nothing.")
     ] = False,

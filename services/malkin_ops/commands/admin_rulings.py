@@ -24,6 +24,30 @@ Search = Annotated[str, typer.Option(help="A part of a name, or the start of an 
 Limit = Annotated[int, typer.Option(min=1, max=MAX_BATCH, help="How many to show.")]
 Offset = Annotated[int, typer.Option(min=0, help="How many to pass over first.")]
 
+# For each group: its commands, what its ids stand for, and the answer to a ruling.
+_GROUPS: dict[str, tuple[typer.Typer, str, type[wire.RulingPlan | wire.QuarantineRuling]]] = {
+    "quarantine": (quarantine_app, "quarantine", wire.QuarantineRuling),
+    "rulings": (rulings_app, "ruling", wire.RulingPlan),
+}
+
+
+def _add_ruling(group: str, action: str, help: str) -> None:
+    """Add a command that takes only an id. Its route has the same words."""
+    commands, what, shape = _GROUPS[group]
+
+    @commands.command(
+        action, help=help, epilog=example(f"malkin admin {group} {action} 3f2a9c0d1e4b5a67")
+    )
+    def command(
+        context: typer.Context,
+        id: Id,
+        dry_run: DryRun = False,
+        yes: Yes = False,
+        as_json: AsJson = False,
+    ) -> None:
+        path = f"/admin/{group}/{checked_id(id, what)}/{action}"
+        rule(context, path, wire.RulingRequest(dry_run=dry_run), yes, as_json, shape)
+
 
 @conflicts_app.callback(
     invoke_without_command=True, epilog=example("malkin admin conflicts --search zeus")
@@ -121,30 +145,12 @@ def list_quarantines(context: typer.Context, as_json: AsJson = False) -> None:
             note("To accept a name as an alias: malkin admin family accept NAME")
 
 
-@quarantine_app.command(epilog=example("malkin admin quarantine release 3f2a9c0d1e4b5a67"))
-def release(
-    context: typer.Context,
-    id: Id,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Learn these labels whatever they do to the model."""
-    path = f"/admin/quarantine/{checked_id(id, 'quarantine')}/release"
-    rule(context, path, wire.RulingRequest(dry_run=dry_run), yes, as_json, wire.QuarantineRuling)
-
-
-@quarantine_app.command(epilog=example("malkin admin quarantine reject 3f2a9c0d1e4b5a67"))
-def reject(
-    context: typer.Context,
-    id: Id,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Keep these labels out, without trying them again, until their owner relabels them."""
-    path = f"/admin/quarantine/{checked_id(id, 'quarantine')}/reject"
-    rule(context, path, wire.RulingRequest(dry_run=dry_run), yes, as_json, wire.QuarantineRuling)
+_add_ruling("quarantine", "release", "Learn these labels whatever they do to the model.")
+_add_ruling(
+    "quarantine",
+    "reject",
+    "Keep these labels out, without trying them again, until their owner relabels them.",
+)
 
 
 @rulings_app.callback(invoke_without_command=True, epilog=example("malkin admin rulings"))
@@ -170,17 +176,7 @@ def list_rulings(
     _note_rest(found.total, offset + len(found.items))
 
 
-@rulings_app.command(epilog=example("malkin admin rulings undo 3f2a9c0d1e4b5a67"))
-def undo(
-    context: typer.Context,
-    id: Id,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Take a ruling back. Undoing a release rejects its labels."""
-    path = f"/admin/rulings/{checked_id(id, 'ruling')}/undo"
-    rule(context, path, wire.RulingRequest(dry_run=dry_run), yes, as_json)
+_add_ruling("rulings", "undo", "Take a ruling back. Undoing a release rejects its labels.")
 
 
 def _show_conflict(conflict: wire.Conflict, as_json: bool) -> None:
