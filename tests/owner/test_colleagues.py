@@ -115,11 +115,14 @@ def test_the_commands(sqlite_consortium, manager, tmp_path):
     invitation = run("invite", "sandbox", "--scope", "classify").stdout
     joined = run("join", "-", home=tmp_path / "sandbox", input=invitation)
     assert "as sandbox of acme, with the scope classify. Next: owner classify" in joined.stdout
-    assert (
-        "upload, which ends at"
-        in run("change-user", "sandbox", "--scope=upload", "--days=2").stdout
-    )
-    assert "Removed sandbox" in run("remove-user", "sandbox").stdout
+    raised = run("change-user", "sandbox", "--scope=manage", "--days=2")
+    assert "manage, which ends at" in raised.stdout
+    assert "owner invite sandbox --replace-tokens" in raised.stderr
+    with Client(tmp_path / "sandbox") as sandbox:
+        assert not sandbox.session.key_status().matches
+        sandbox.team.new_token("intake")
+    removed = run("remove-user", "sandbox")
+    assert ("Removed sandbox" in removed.stdout, "ended: intake" in removed.stderr) == (True, True)
 
     analyst = colleague(consortium, manager, "analyst").team.users()[0].id
     listed = json_lines(consortium.admin_command("users", "--json"))

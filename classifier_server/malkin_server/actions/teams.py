@@ -76,8 +76,10 @@ def invite_user(user: User, request: wire.UserInvitationRequest) -> IssuedInvita
     """Invite a colleague or a machine. The account key is not in the answer: `owner` adds it."""
     with user.write_access() as (connection, manager):
         made, secret = invitations.invite_user(connection, manager, request)
-        key_check = request.key_check if made.scope.includes(Scope.UPLOAD) else None
-        if key_check and not identities.offer_key(connection, manager, key_check):
+        # Offered even if it is not handed on, or a user who is raised later could set its own.
+        key_check = request.key_check
+        is_foreign = key_check and not identities.offer_key(connection, manager, key_check)
+        if is_foreign and made.scope.includes(Scope.UPLOAD):
             raise ConflictError(
                 "this machine's key is not the account's, so it cannot hand it on: "
                 "see `owner key --help`"

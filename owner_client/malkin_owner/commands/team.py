@@ -1,6 +1,7 @@
 """Commands on the account's users, invitations and tokens. All but `users` need a manager."""
 
 from math import inf
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -98,17 +99,25 @@ def change_user(
     if scope is None and days is None and not no_expiry:
         raise typer.BadParameter("give --scope, --days or --no-expiry")
     with Client() as client:
+        keyless = {user.id for user in client.team.users() if user.scope is Scope.CLASSIFY}
         user = client.team.change_user(name, scope=scope, days=inf if no_expiry else days)
     show(user, as_json, f"{user.name} has the scope {user.scope}, which {_ends(user.expires_at)}.")
+    if user.id in keyless and user.scope is not Scope.CLASSIFY:
+        note(
+            "An invitation to classify holds no account key. Before this user uploads, give it "
+            f"one that does: owner invite {quote(user.name)} --replace-tokens"
+        )
 
 
 @app.command(epilog=example("owner remove-user analyst"))
 def remove_user(name: UserName, as_json: AsJson = False) -> None:
     """Remove a user, with its tokens, sessions and open invitations. The samples stay."""
     with Client() as client:
-        before = client.team.users()
+        before, tokens = client.team.users(), client.tokens()
         removed = client.team.remove_user(name)
     show(removed, as_json, f"Removed {removed.name}.")
+    if labels := sorted({t.label for t in tokens if t.user == removed.name and t.label}):
+        note(f"The pipeline tokens that {removed.name} made have ended: {', '.join(labels)}.")
     if invited := [u.name for u in before if u.invited_by == removed.name and u.id != removed.id]:
         note(f"The users whom {removed.name} invited stay: {', '.join(invited)}.")
 
