@@ -110,6 +110,11 @@ def test_shared_generic_and_skipped_names_merge_nothing(connection, lists, optio
     assert (found.moves, [one.name for one in found.left_out]) == ([], left_out)
 
 
+def test_a_misspelt_name_to_skip_stops_a_merger(connection):
+    with pytest.raises(InputError, match="'Zbto' to skip"):
+        plan(connection, ["Zeus", "Zbot"], skip=("Zbto",))
+
+
 def test_nothing_merges_through_a_family_that_two_listed_ones_claim(connection):
     carry_out(connection, "admin", Planner(connection, Kind.X86).alias("Citadel", "Zeus", True))
     assert plan(connection, ["Zeus", "Zbot"], ["Citadel", "Gatak"]).mergers == []

@@ -41,6 +41,8 @@ def plan(connection: sa.Connection, request: ImportRequest) -> ImportPlan:
     for kind in [request.kind] if request.kind else kinds.states(connection):
         importer.add(kind)
     moves, mergers = importer.moves, importer.mergers
+    if mergers:
+        _refuse_misspelt_skips(request, importer.left_out)
     kind = moves[0].kind if moves else request.kind or Kind.X86
     headline = f"Import aliases, with {counted(len(mergers), 'merger')} of existing families"
     made = family_changes.plan_moves(connection, kind, FamilyAction.IMPORT, headline, moves)
@@ -51,6 +53,14 @@ def plan(connection: sa.Connection, request: ImportRequest) -> ImportPlan:
     return ImportPlan(
         kind, made.action, summary, made.moves, revision, mergers=mergers, left_out=left_out
     )
+
+
+def _refuse_misspelt_skips(request: ImportRequest, left_out: Iterable[str]) -> None:
+    """Otherwise the family that was to be kept apart would merge."""
+    listed = (name for family in request.families for name in (family.name, *family.others))
+    known = set(map(name_key, (*listed, *left_out)))
+    if unknown := [name for name in request.skip if name_key(name) not in known]:
+        raise InputError(f"neither the list nor the registry has {unknown[0]!r} to skip")
 
 
 def _usable_names(
