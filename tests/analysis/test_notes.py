@@ -324,9 +324,9 @@ def test_the_commands_from_a_neighbour_to_its_answer(sqlite_consortium):
     asker, holder, [path] = members(sqlite_consortium)
     run = sqlite_consortium.owner_command
     [reference] = re.findall(r"ref_\S+", run(asker, "similar", path).stdout)
-    [sent] = json_lines(run(asker, "ask", reference, "Ring\nus", "--json"))
+    [sent] = json_lines(run(asker, "ask", reference, "Ring\nu\u200cs", "--json"))
     listed = run(holder, "notes").stdout
-    assert all(part in listed for part in (sent["id"], "from asker", "> Ring us", str(path)))
+    assert all(part in listed for part in (sent["id"], "from asker", "> Ring u\u200cs", str(path)))
     assert "asker now knows" in run(holder, "notes", "answer", sent["id"], "Will do").stdout
     assert "No model names Emotte" in run(asker, "ask", "Emotte", "hello").stderr
     [line] = json_lines(run(asker, "notes", "--json"))

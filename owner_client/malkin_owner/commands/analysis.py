@@ -66,11 +66,8 @@ def similar(
                 raise
             try:
                 neighbours = client.similar_to(file, limit=limit)
-            except NotFoundError:
-                raise NotFoundError(
-                    f"there is no such file as {file}, and you have no sample with that path, "
-                    "whole id or SHA-256: see `owner list`"
-                ) from None
+            except NotFoundError as error:
+                raise NotFoundError(f"there is no such file, and {error}") from None
         except InputError as error:
             if file.is_dir():
                 raise InputError(f"give one sample, and not the folder {file} ({error})") from None

@@ -60,7 +60,12 @@ def classify(
     inputs = list_inputs(paths)
     with sending_client(local) as client, progress("Classifying", len(inputs)) as move_bar:
         reporter = Reporter(as_json, move_bar)
-        client.classify_many(inputs, format=format, kind=kind, explain=explain, on_result=reporter)
+        results = client.classify_many(
+            inputs, format=format, kind=kind, explain=explain, on_result=reporter
+        )
+    is_local = client.home.is_local_by_default if local is None else local
+    if not is_local and (red := [result.path for result in results if result.local]):
+        note(f"Red samples got the portable model's verdict: {len(red)}, such as {red[0]}.")
     reporter.exit()
 
 

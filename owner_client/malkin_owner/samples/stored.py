@@ -131,7 +131,11 @@ def find(session: OwnerSession, targets: Paths, local: bool = False) -> list[str
     if local:
         here = session.ledger.ids()
         matched = {(target, r.id) for target, r, _ in wanted if r.id and r.id in here}
-        _refuse_unmatched(names - {target for target, _ in matched})
+        if unmatched := names - {target for target, _ in matched}:
+            raise NotFoundError(
+                f"{min(unmatched)} is none of this machine's samples: --local leaves out those "
+                "from other machines"
+            )
         return sorted(ids | {id_ for _, id_ in matched})
     found = _resolve(Tracker(session), wanted, names) if wanted else {}
     return sorted(ids.union(_stored_ids(found, red)))

@@ -14,6 +14,9 @@ from malkin_core.errors import ExitCode, MalkinError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 
+# Python calls these unprintable, but Persian, Indic scripts and emoji need them.
+_JOINERS = "\u200c\u200d"
+
 
 def new_app(help: str, *examples: str, completion: bool = False, **options: Any) -> typer.Typer:
     # Rich help and tracebacks would cost every run their import.
@@ -80,7 +83,9 @@ def printable(value: object) -> str:
     text = str(value)
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text
+    )
 
 
 def say(text: object = "") -> None:
