@@ -386,8 +386,13 @@ class TestUploading:
         with pytest.raises(ForbiddenError):
             classify_only(owner).watch(inbox, print, upload=True, settle=0)
 
-    def test_a_touched_file_keeps_its_corrected_label(self, owner, inbox):
-        file = drop(inbox / "a")
+    @pytest.mark.parametrize("name", ["a", "a.zip"])
+    def test_a_touched_file_keeps_its_corrected_label(self, owner, inbox, name):
+        file = drop(inbox / name)
+        if file.suffix:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("a", DISTINCT.listing(0, 100))
+                archive.writestr("README", "")
         once(owner, inbox, upload=True, family="Wrong")
         owner.relabel(file, "Right")
         file.touch()

@@ -4,12 +4,15 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from malkin_core.errors import InputError, MalkinError, WrongOptionError
 from malkin_core.kinds import Kind
 from malkin_core.labels.labelling import labelling
 from malkin_core.labels.names import clean_family
+from malkin_core.parallel import map_files
+from malkin_core.readers import read_input
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.training import ModelSummary
 from malkin_core.wire.verdicts import Verdict
@@ -137,11 +140,14 @@ class Uploading(Classifying):
 
     def is_unchanged(self, path: Path, entries: list[Entry]) -> bool:
         """Uploading a file that was only touched would undo a label that was corrected since."""
-        if len(entries) != 1 or not entries[0].line.get("id"):
+        if not any(entry.line.get("id") for entry in entries):
             return False
-        with suppress(OSError), path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == entries[0].identity
-        return False
+        if not entries[0].member and path.is_file():  # Hashing is quicker than reading.
+            with suppress(OSError), path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == entries[0].identity
+        read = partial(_contents, self._options.get("format"), self._options.get("kind"))
+        now = dict(map_files(read, [path], lambda *_: ("", None)))
+        return now == {entry.member: entry.line.get("sha256") for entry in entries}
 
     def tell_changes(self, on_change: Callable[[Change], object]) -> None:
         reading = Reading(self.session, self._cursor)
@@ -151,6 +157,12 @@ class Uploading(Classifying):
     def _check_options(self) -> None:
         given = self._options
         labelling(given.get("family"), given.get("family_from_dir", False), given.get("labels"))
+
+
+def _contents(format: str | None, kind: Kind | None, path: Path) -> list[tuple[str, str | None]]:
+    """Return what each sample's path has after the file's, with its hash if it can be read."""
+    readings = read_input(path, format=format, kind=kind and Kind(kind), digest=True)
+    return [(reading.path.removeprefix(str(path)), reading.sha256) for reading in readings]
 
 
 def _digest(value: object) -> str:

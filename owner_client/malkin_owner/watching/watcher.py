@@ -164,7 +164,7 @@ class _Watcher:
             file, held = self._path(name), self._journal.entries_of(name)
             if self._journal.come_back(name, stamp):
                 self._arrivals.done(name, stamp)
-            elif self._judge.is_unchanged(file, held):
+            elif not _may_be_cured(held) and self._judge.is_unchanged(file, held):
                 self._journal.record(name, stamp, None, held, [])
                 self._arrivals.done(name, stamp)
             else:
@@ -202,8 +202,7 @@ class _Watcher:
                 lines.append(line)
             elif result.verdict:
                 lines += _change(old.line, line)
-        may_be_cured = any(isinstance(result.error, _CURABLE) for result, _ in judged)
-        failed_under = self._models.readiness if may_be_cured else None
+        failed_under = self._models.readiness if _may_be_cured(entries) else None
         self._journal.record(name, stamp, failed_under, entries, lines)
         self._arrivals.done(name, stamp)
         self._hand_over()
@@ -247,6 +246,10 @@ class _Watcher:
             except Exception as error:
                 raise _CallbackError(error) from error
             self._journal.handed_over(number)
+
+
+def _may_be_cured(entries: list[Entry]) -> bool:
+    return any(entry.line.get("code") == error.code for entry in entries for error in _CURABLE)
 
 
 def _change(old: Line, new: Line) -> list[Line]:
