@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -66,7 +65,7 @@ class Encoder:
         return cls(session.home, by_kind, agreement, credentials.noise, credentials.noise_key)
 
     def codec(self, codec_id: str) -> Codec:
-        return _load(self.home.codec_file(codec_id), codec_id)
+        return _load(self.home, codec_id)
 
     def in_use(self, kind: Kind) -> CodecsInUse:
         if kind not in self.codecs:
@@ -147,8 +146,8 @@ def encode_offline(session: OwnerSession, sample: Sample, for_verdict: bool) -> 
 
 
 @lru_cache(maxsize=16)
-def _load(file: Path, codec_id: str) -> Codec:
-    cause = "its contents do not match its id"
+def _load(home: OwnerHome, codec_id: str) -> Codec:
+    file, cause = home.codec_file(codec_id), "its contents do not match its id"
     try:
         if (codec := Codec.from_bytes(file.read_bytes())).id == codec_id:
             return codec

@@ -62,13 +62,16 @@ def _count_own_pairs(given: ViewInput) -> _Pairs:
     """Count as if the program had no runtime."""
     assert isinstance(given.sample, Opcodes)
     own = without_runtime(given.sample)
-    count = np.count_nonzero(~np.isin(own.names, _PADDING)[own.sequence])
-    if given.sample.runtime and count < MIN_OWN_OPCODES:
+    if given.sample.runtime and (count := _count_without_padding(own)) < MIN_OWN_OPCODES:
         raise RuntimeOnlyError(
             f"nothing but a language's runtime: only {count} of "
             f"{len(given.sample.sequence)} instructions are the program's own"
         )
     return _count_pairs(ViewInput(own, given.slots))
+
+
+def _count_without_padding(sample: Opcodes) -> int:
+    return int(np.count_nonzero(~np.isin(sample.names, _PADDING)[sample.sequence]))
 
 
 def _pair_views(count: Callable[[ViewInput], _Pairs]) -> tuple[View, View]:

@@ -32,7 +32,8 @@ _MACH_O = (b"\xfe\xed\xfa\xce", b"\xfe\xed\xfa\xcf", b"\xce\xfa\xed\xfe", b"\xcf
 
 
 def _is_smali(content: Content) -> bool:
-    return _SMALI.search("\n" + content.head_text) is not None
+    # Most lists of opcodes have no dot, which is far quicker to see.
+    return "." in content.head_text and _SMALI.search("\n" + content.head_text) is not None
 
 
 def _is_report(content: Content) -> bool:
