@@ -33,7 +33,6 @@ from malkin_ops.local_server import isolated_environment, local_server
 from malkin_owner import Client
 from malkin_owner.analysis.explaining import attribute, measure_slope
 from malkin_owner.results import PAIRS
-from malkin_server.analysis.emerging import unit_points
 from malkin_server.runtime.inference import Served
 from malkin_worker.pipeline import train
 
@@ -67,7 +66,7 @@ def clusters(bench: Bench) -> None:
         codec, model = fit(bench, known[corpus.labels[known] != family])
         inbox = bench.encode(codec, unlabelled).dataset()
         unknown = inbox.take(~model.predict(inbox.values()).known)
-        groups = group_points(unit_points(model, unknown.values()), DEFAULT_CLUSTER_SIZE)
+        groups = group_points(model.metric.for_grouping(unknown.values()), DEFAULT_CLUSTER_SIZE)
         members = [unknown.labels[rows] for rows in groups]
         its = [labels == family for labels in members if np.bincount(labels).argmax() == family]
         size, found = (inbox.labels == family).sum(), sum(right.sum() for right in its)

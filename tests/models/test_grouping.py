@@ -25,3 +25,10 @@ def test_equal_points_are_one_group():
         [0, 1, 2, 3, 4],
         [5, 6, 7, 8, 9],
     ]
+
+
+@pytest.mark.parametrize(("size", "expected"), [(4, [12]), (10, [10, 10, 10])])
+def test_related_cores_stay_apart_once_each_is_large(size, expected):
+    cores = np.hstack([np.eye(3) * np.sqrt(0.8), np.full((3, 1), np.sqrt(0.2))])
+    points = np.repeat(cores, size, axis=0).astype(np.float32)
+    assert [len(rows) for rows in group_points(points, 5)] == expected

@@ -11,9 +11,9 @@ from malkin_models.arrays import Floats, rows_by
 # Two groups, each named by one of its rows, and their mean distance when they became one.
 Join = tuple[int, int, float]
 
-# Bounds on the mean distance at which two groups become one. Unrelated unit vectors are 1.41 apart.
-_TIGHTEST, _LOOSEST = 1.1, 1.3
-_SPREAD_OVER_GAP = 1.3
+# Mean distances up to which two groups become one. Unrelated unit vectors are 1.41 apart.
+_TIGHT, _LOOSE = 1.2, 1.3
+_LARGE_CORE = 8
 # Grouping takes time and memory by the square of its input.
 MAX_UNKNOWN = 5_000
 
@@ -26,19 +26,17 @@ def cluster_id(members: Iterable[str]) -> str:
 def group_points(points: Floats, min_size: int) -> list[NDArray[np.intp]]:
     """Return the rows of each group, by average linkage: one stray sample cannot join two.
 
-    Families differ in spread, so each rough group is cut again by how close its neighbours lie.
+    A loose group with several large, tight cores gives only those: they may be related families.
     """
     if len(points) < min_size:
         return []
     distances = np.sqrt(np.maximum(2 - 2 * (points @ points.T), 0))
     np.fill_diagonal(distances, np.inf)
-    gaps = distances.min(axis=1)
     joins = average_linkage(distances)
-    groups = []
-    for rough in rows_by(cut(joins, _LOOSEST)):
-        if len(rough) >= min_size:
-            spread = np.clip(_SPREAD_OVER_GAP * np.median(gaps[rough]), _TIGHTEST, _LOOSEST)
-            groups += [rough[rows] for rows in rows_by(cut(joins, spread)[rough])]
+    tight, groups = cut(joins, _TIGHT), []
+    for loose in rows_by(cut(joins, _LOOSE)):
+        cores = [loose[rows] for rows in rows_by(tight[loose]) if len(rows) >= _LARGE_CORE]
+        groups += cores if len(cores) > 1 else [loose]
     return [rows for rows in groups if len(rows) >= min_size]
 
 

@@ -16,6 +16,7 @@ from malkin_models.arrays import Floats, Integers, Mask, flatten, units
 
 # For each part, one row a sample: of length 1 at most, and zeros if the sample lacks the part.
 Points = Sequence[Floats]
+_MAIN_AXES, _DAMPING = 100, 0.75
 
 
 def soften(values: Floats, power: float) -> Floats:
@@ -38,6 +39,13 @@ class Part:
         offsets -= offsets @ self.junk @ self.junk.T
         return np.asarray(units(offsets) * vectors.any(axis=1, keepdims=True))
 
+    def peculiarities(self, values: Floats, power: float) -> Floats:
+        """Directions with the main axes damped, since unrelated samples meet on those by chance."""
+        ranks = np.arange(1, self.axes.shape[1] + 1, dtype=np.float32)
+        kept = (1 + _MAIN_AXES / ranks) ** -_DAMPING
+        directions = self.directions(values, power)
+        return units(directions - (directions @ self.axes * (1 - kept)) @ self.axes.T)
+
 
 @dataclass(frozen=True, eq=False)
 class Metric:
@@ -47,9 +55,9 @@ class Metric:
     def __call__(self, values: Floats) -> Points:
         return [part.directions(values, self.power) @ part.axes for part in self.parts]
 
-    def directions(self, values: Floats) -> Floats:
-        """One unit vector a tensor, which also keeps what no learned sample has shown."""
-        return units(np.hstack([part.directions(values, self.power) for part in self.parts]))
+    def for_grouping(self, values: Floats) -> Floats:
+        """One unit vector a tensor, which stresses what no learned sample has shown."""
+        return units(np.hstack([part.peculiarities(values, self.power) for part in self.parts]))
 
     def to_arrays(self) -> Arrays:
         return {"power": np.array([self.power]), **nest([vars(part) for part in self.parts])}

@@ -11,9 +11,7 @@ import numpy as np
 
 from malkin_core.errors import NO_MODEL_YET, NoModelError, UnavailableError
 from malkin_core.kinds import Kind
-from malkin_models.arrays import Floats
 from malkin_models.serving.grouping import MAX_UNKNOWN, cluster_id, group_points
-from malkin_models.serving.model import Model
 from malkin_server.runtime.inference import Served
 from malkin_server.store import Connection, stored_tensors
 from malkin_server.store.database import Database
@@ -75,11 +73,6 @@ def survey(
     return Survey(groups, judged, sum(counts.values()) - judged)
 
 
-def unit_points(model: Model, values: Floats) -> Floats:
-    """Return directions from the middle of the known families, which suit any kind and codec."""
-    return model.metric.directions(values)
-
-
 def _find_groups(
     connection: Connection, kind: Kind, served: Served, account_id: int | None, min_size: int
 ) -> tuple[list[FoundCluster], int]:
@@ -96,7 +89,7 @@ def _find_groups(
             unknown += [
                 Unknown(rows[i].id, rows[i].owner, served.names[found.best[i]]) for i in strange
             ]
-            points.append(unit_points(model, values[strange]))
+            points.append(model.metric.for_grouping(values[strange]))
             judged += len(rows)
             if judged >= MAX_JUDGED or len(unknown) >= MAX_UNKNOWN:
                 break

@@ -50,7 +50,7 @@ def clusters(
             predicted = portable.model.predict(values)
             strange = np.flatnonzero(~predicted.known).tolist()
             unknown += [(samples[row], portable.names[predicted.best[row]]) for row in strange]
-            points.append(portable.model.metric.directions(values[strange]))
+            points.append(portable.model.metric.for_grouping(values[strange]))
             judged += len(samples)
             if len(unknown) >= MAX_UNKNOWN:
                 break

@@ -156,7 +156,7 @@ def _clustered(trial: Trial, family: int) -> Mask:
     for seed in range(_CAMPAIGN_DRAWS):
         drawn = np.random.default_rng(seed).permutation(own)[:_CAMPAIGN]
         drawn = drawn[~model.predict(drawn).known]
-        points = model.metric.directions(np.concatenate([drawn, others]))
+        points = model.metric.for_grouping(np.concatenate([drawn, others]))
         members = [group < len(drawn) for group in group_points(points, DEFAULT_CLUSTER_SIZE)]
         found.append(any(2 * its.sum() >= _CAMPAIGN and its.mean() >= _PURITY for its in members))
     return np.array(found)
