@@ -26,6 +26,7 @@ def test_entries_name_the_user_and_a_pipelines_token(sqlite_consortium):
     pipeline.post("/samples", content=manager.encode(paths[1]))
     Visitor(consortium, analyst).post("/sign-out")
 
+    assert log(consortium, user="ANALYST") == log(consortium, user="analyst") != []
     assert [(e["user"], e["token"], e["action"]) for e in log(consortium, actor="ACME")] == [
         ("acme", None, "join"),
         ("acme", None, "invite-user"),

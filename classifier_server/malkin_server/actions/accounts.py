@@ -21,7 +21,7 @@ from malkin_server.actions.context import (
     admin_only,
     needs,
 )
-from malkin_server.store import accounts, audit, identities, invitations, samples
+from malkin_server.store import accounts, audit, identities, invitations, samples, users
 from malkin_server.store.database import iso_time
 
 LOCAL_ADMIN = accounts.LOCAL_ADMIN
@@ -212,11 +212,16 @@ def audit_log(
     given = {"an actor": actor, "a user name": user, "an action": action}
     actor, user, action = (name and clean_name(name, what) for what, name in given.items())
     with admin.read() as connection:
-        if actor:
-            spellings = {name_key(one.name): one.name for one in accounts.describe(connection)}
-            actor = spellings.get(name_key(actor), actor)
+        actor = actor and _as_spelt(actor, [one.name for one in accounts.describe(connection)])
+        user = user and _as_spelt(user, [one.name for one in users.listed(connection, None)])
         search = audit.Search(actor, user, action, text, _seconds(since), _seconds(until))
         return audit.entries(connection, before, limit, search)
+
+
+def _as_spelt(name: str, known: list[str]) -> str:
+    """Return the known name that differs from this one only by case, unless it is known itself."""
+    alike = (one for one in known if name_key(one) == name_key(name))
+    return name if name in known else next(alike, name)
 
 
 def _seconds(moment: datetime | None) -> float | None:
