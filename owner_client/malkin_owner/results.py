@@ -141,6 +141,7 @@ class SyncReport:
     The later fields count what a restored backup had undone. `lost_elsewhere` counts the lost
     samples that only the ledger of another machine can store again. `brought_home` counts the
     red samples that were withdrawn, and `red_on_server` those that the server still holds.
+    `uploaded_by` names the user, for those of `failed` that only another machine can encode.
     """
 
     synced: int
@@ -153,6 +154,7 @@ class SyncReport:
     lost_elsewhere: int = 0
     brought_home: int = 0
     red_on_server: int = 0
+    uploaded_by: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -255,6 +255,13 @@ def test_sync_says_whose_machine_has_the_opcodes_until_the_file_is_here(team):
     assert (report.synced, report.failed) == (1, {})
 
 
+def test_the_command_sync_has_one_line_for_all_of_a_colleagues_samples(team):
+    team.second.upload(team.files)
+    set_codec(team.consortium, new_codec(team.consortium))
+    [line] = team.consortium.owner_command(team.first, "sync").stderr.splitlines()
+    assert " and 2 more: error: its opcodes are only on the machine where second" in line
+
+
 @pytest.mark.parametrize("harm", ["swapped", "cut"])
 def test_a_damaged_entry_is_never_shown_and_is_sent_again(team, harm, caplog, tmp_path):
     [result, _] = team.first.upload(team.files[:2])

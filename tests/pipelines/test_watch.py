@@ -312,7 +312,7 @@ def test_a_file_that_a_colleague_turned_red_stays_here_until_it_is_stored_again(
     other = turn_red_elsewhere(taught, owner, file := drop(inbox / "a"))
     drop(inbox / "b", number=101)
     assert [line["local"] for line in once(owner, inbox)] == [True, False]
-    assert [result.local for result in owner.classify_many(file)] == [True]
+    assert "portable model's verdict: 1" in taught.owner_command(owner, "classify", file).stderr
     other.set_tlp(file, "amber")
     owner.samples()
     assert [result.local for result in owner.classify_many(file)] == [False]

@@ -1,6 +1,7 @@
 """Commands on samples that are already stored."""
 
 import sys
+from collections import Counter
 from contextlib import suppress
 from typing import Annotated
 
@@ -90,7 +91,7 @@ def list_samples(
     columns = "id", "kind", "family", "verdict", "tlp", "uploaded_at", "paths"
     show_records(records, as_json, "No sample matches." if is_filtered else empty, *columns)
     if stale := sum(not sample.synced for sample in samples):
-        note(f"{stale} of these are under an old codec: run `owner sync`.")
+        note(f"{stale} of these are under an old codec: run `owner sync` where they were uploaded.")
 
 
 @app.command(epilog=example("owner quarantine"))
@@ -214,8 +215,12 @@ def _offer_to_bring_home(count: int) -> bool:
 
 
 def _say_synced(report: SyncReport) -> None:
+    # A colleague may have thousands, so one stands for all of that user's.
+    untold = Counter(report.uploaded_by.values())
     for sample_id, reason in report.failed.items():
-        note(f"{sample_id}: error: {reason}")
+        user = report.uploaded_by.get(sample_id)
+        if count := untold.pop(user, 0) if user else 1:
+            note(f"{sample_id}{f' and {count - 1} more' if count > 1 else ''}: error: {reason}")
     say(f"Synced {samples_count(report.synced)}; {report.already_current} were already current.")
     for count, sentence in (
         (report.withdrawn_again, "Withdrew {} again."),

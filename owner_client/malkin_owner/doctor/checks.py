@@ -132,7 +132,7 @@ def _account_checks(session: OwnerSession) -> Iterator[Check]:
         yield Check("codec", finding, "Run `owner agree`, then `owner sync`.", ExitCode.FAILED)
     elif stale:
         finding = f"{stale.total()} of your {' and '.join(stale)} samples are under a stale codec"
-        yield Check("codec", finding, "Run `owner sync`.", ExitCode.FAILED)
+        yield Check("codec", finding, "Run `owner sync` where they were uploaded.", ExitCode.FAILED)
     elif may_upload:
         yield Check("codec", "your samples are under the current codecs")
     else:

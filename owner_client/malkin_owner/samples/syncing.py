@@ -72,6 +72,7 @@ def sync(session: OwnerSession, bring_home: Callable[[int], bool]) -> SyncReport
     # Last, so that all else is done even for an owner who never agrees.
     for kind, codec in codecs.items():
         encoder.agreement.check(kind, bounds_of(codec))
+    uploaders = {id_: tracker.shared.here.uploader(id_) for id_ in failed if id_ not in here}
     return SyncReport(
         synced=synced,
         already_current=sum(sample.synced for sample in stored),
@@ -83,6 +84,7 @@ def sync(session: OwnerSession, bring_home: Callable[[int], bool]) -> SyncReport
         lost_elsewhere=len(lost) - len(restorable),
         brought_home=brought_home + len(going),
         red_on_server=sum(sample.tlp is Tlp.RED for sample in stored),
+        uploaded_by={id_: found[0] for id_, found in uploaders.items() if found},
     )
 
 
