@@ -4,6 +4,7 @@ import re
 from contextlib import closing, suppress
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -17,6 +18,7 @@ from malkin_server.runtime.backups import back_up, restore
 from malkin_server.runtime.home import ServerHome
 from malkin_server.runtime.opening import open_database
 from malkin_server.store import accounts, inbox, notes, schema
+from tests.console.test_pages import store
 from tests.support.consortium import json_lines, store_red
 
 
@@ -306,6 +308,23 @@ def test_the_audit_log_has_no_text_and_no_silent_holder(sqlite_consortium):
         ("asker", "leave-note", {"id": second}),
         ("asker", "leave-note", {"id": first}),
     ]
+
+
+def test_a_page_of_notes_takes_no_query_for_each_note(consortium):
+    asker, holder = consortium.join("asker"), consortium.join("holder")
+    store(consortium, holder, ["Zeus", "Zbot"] * 7 + ["Gatak"] * 5 + ["Emotet"])
+    consortium.admin.post("/admin/families/merge", {"source": "Zbot", "target": "Zeus"})
+    for family in ("Zeus", "Zbot", "Gatak", "Emotet"):
+        asker.notes.ask("hello", family=family)
+
+    with consortium.database.read() as connection:
+        own, queries = accounts.named(connection, "holder").id, []
+        sa.event.listen(connection, "before_cursor_execute", lambda *query: queries.append(query))
+        found = inbox.page(connection, own, None, "", 10, None)
+        assert len(queries) == 4
+        assert [note.more_samples for note in found] == [False, False, True, True]
+        for note in found:
+            assert note.samples == inbox.sample_page(connection, own, note.id, 5, None)
 
 
 def test_notes_answers_and_mutes_survive_a_backup(consortium, database_url, tmp_path):

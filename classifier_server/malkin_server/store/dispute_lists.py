@@ -1,7 +1,5 @@
 """Conflicts, disputed samples and rulings, as the console lists them."""
 
-from typing import Any
-
 import sqlalchemy as sa
 
 from malkin_core.kinds import Kind
@@ -90,12 +88,8 @@ def cluster_names(connection: sa.Connection) -> dict[str, str]:
 def counts(connection: sa.Connection) -> tuple[int, int]:
     """Count the open conflicts, and the samples that are set aside."""
     open_ones, kept_out = disputes.select_conflicts(), disputes.select_set_aside()
-    return _count(connection, open_ones), _count(connection, kept_out)
+    return lists.count(connection, open_ones), lists.count(connection, kept_out)
 
 
 def count_of_owner(connection: sa.Connection, account_id: int) -> int:
-    return _count(connection, disputes.select_disputed(account_id))
-
-
-def _count(connection: sa.Connection, rows: sa.Select[Any]) -> int:
-    return connection.execute(sa.select(sa.func.count()).select_from(rows.subquery())).scalar_one()
+    return lists.count(connection, disputes.select_disputed(account_id))

@@ -5,6 +5,7 @@ a merge of families and a revocation all hold at once.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,8 @@ from malkin_core.labels.names import name_key
 from malkin_core.wire.notes import OPEN_DAYS, Mute, NotedSample, NoteState, ReceivedNote
 from malkin_core.wire.states import Tlp
 from malkin_server import crypto
-from malkin_server.store import kinds, sharing
-from malkin_server.store.database import iso_time
+from malkin_server.store import kinds, lists, sharing
+from malkin_server.store.database import in_parts, iso_time
 from malkin_server.store.notes import is_younger_than, mentions, one_page, times_of
 from malkin_server.store.schema import accounts, families, note_mutes, note_replies, notes, samples
 
@@ -28,13 +29,13 @@ IS_IN_STATE = {
 }
 _OLDEST_FIRST = samples.c.created_at, samples.c.id
 _SAMPLES = sa.select(samples.c.id)
+_SHOWN = *_OLDEST_FIRST, samples.c.family, samples.c.tlp
 _ASKED = families.alias()
 
 
-def _green_sample(holder_id: int, number: Any) -> sa.Select[Any]:
-    return _SAMPLES.where(
-        samples.c.number == number, samples.c.account_id == holder_id, sharing.is_shown()
-    )
+def _green_samples(holder_id: int, *numbers: Any) -> sa.Select[Any]:
+    is_green = lists.unindexed(samples.c.account_id == holder_id, sharing.is_shown())
+    return _SAMPLES.where(samples.c.number.in_(numbers), is_green)
 
 
 def _named_samples(holder_id: int, kind: Any, key: Any) -> sa.Select[Any]:
@@ -43,11 +44,11 @@ def _named_samples(holder_id: int, kind: Any, key: Any) -> sa.Select[Any]:
     return _SAMPLES.where(samples.c.account_id == holder_id, *named, sharing.may_train())
 
 
-def _held_names(holder_id: int, key: Any) -> sa.Select[Any]:
-    """The kinds and keys under which the holder has this family, by any of its names."""
+def _held_names(holder_id: int, *keys: Any) -> sa.Select[Any]:
+    """The kinds and keys under which the holder has these families, by any of their names."""
     return sa.select(families.c.kind, families.c.key).where(
         kinds.is_known(_ASKED.c.kind),
-        _ASKED.c.key == key,
+        _ASKED.c.key.in_(keys),
         families.c.kind == _ASKED.c.kind,
         families.c.name == _ASKED.c.name,
         _named_samples(holder_id, families.c.kind, families.c.key).exists(),
@@ -64,7 +65,7 @@ def _received(holder_id: int) -> sa.Select[Any]:
         .where(notes.c.asker_id != holder_id, ~accounts.c.revoked, is_younger_than(OPEN_DAYS))
         .where(
             IS_IN_STATE[NoteState.ANSWERED]
-            | _green_sample(holder_id, notes.c.sample).exists()
+            | _green_samples(holder_id, notes.c.sample).exists()
             | _held_names(holder_id, notes.c.family_key).exists()
         )
     )
@@ -99,20 +100,56 @@ def page(
     if state is not None:
         query = query.where(IS_IN_STATE[state])
     rows = connection.execute(one_page(query, limit, after)).all()
-    return [_described(connection, holder_id, row) for row in rows]
+    return _with_samples(connection, holder_id, rows)
 
 
 def count_waiting(connection: sa.Connection, holder_id: int) -> int:
-    waiting = _unmuted(holder_id).where(IS_IN_STATE[NoteState.WAITING]).subquery()
-    return connection.execute(sa.select(sa.func.count()).select_from(waiting)).scalar_one()
+    return lists.count(connection, _unmuted(holder_id).where(IS_IN_STATE[NoteState.WAITING]))
 
 
 def get(connection: sa.Connection, holder_id: int, note_id: str) -> ReceivedNote:
-    return _described(connection, holder_id, _find(connection, holder_id, note_id))
+    return _with_samples(connection, holder_id, [_find(connection, holder_id, note_id)])[0]
 
 
-def _described(connection: sa.Connection, holder_id: int, note: sa.Row[Any]) -> ReceivedNote:
-    return describe(note, _samples_of(connection, holder_id, note, _SAMPLES_SHOWN + 1, None))
+def _with_samples(
+    connection: sa.Connection, holder_id: int, found: Sequence[Any]
+) -> list[ReceivedNote]:
+    """Describe notes with their oldest samples, without a query for each note."""
+    green = _green_samples(holder_id, *{note.sample for note in found} - {None})
+    by_number = {
+        row.number: [row]
+        for row in connection.execute(green.with_only_columns(*_SHOWN, samples.c.number))
+    }
+    by_key = _oldest_by_key(connection, holder_id, {note.family_key for note in found} - {None})
+    return [
+        describe(note, _oldest_first(by_key[note.family_key] or by_number.get(note.sample, [])))
+        for note in found
+    ]
+
+
+def _oldest_by_key(
+    connection: sa.Connection, holder_id: int, keys: set[str]
+) -> defaultdict[str, list[Any]]:
+    """For each family's key, return a few samples under each of the family's names."""
+    named = _named_samples(holder_id, families.c.kind, families.c.key).order_by(*_OLDEST_FIRST)
+    # A column for each: SQLite has no lateral join, and ranking would read whole families.
+    oldest = (named.offset(n).limit(1).scalar_subquery() for n in range(_SAMPLES_SHOWN + 1))
+    query = _held_names(holder_id, *keys).with_only_columns(_ASKED.c.key, *oldest)
+    pairs = [(key, id_) for key, *ids in connection.execute(query) for id_ in ids if id_]
+    own = sa.select(*_SHOWN).where(samples.c.account_id == holder_id)
+    by_id = {
+        row.id: row
+        for ids in in_parts([id_ for _, id_ in pairs])
+        for row in connection.execute(own.where(samples.c.id.in_(ids)))
+    }
+    by_key = defaultdict(list)
+    for key, id_ in pairs:
+        by_key[key].append(by_id[id_])
+    return by_key
+
+
+def _oldest_first(rows: Sequence[Any]) -> list[NotedSample]:
+    return [NotedSample(row.id, row.family, Tlp(row.tlp)) for row in sorted(rows)]
 
 
 def describe(note: Any, own: Sequence[NotedSample] = ()) -> ReceivedNote:
@@ -137,15 +174,10 @@ def describe(note: Any, own: Sequence[NotedSample] = ()) -> ReceivedNote:
 def sample_page(
     connection: sa.Connection, holder_id: int, note_id: str, limit: int, after: str | None
 ) -> list[NotedSample]:
-    return _samples_of(connection, holder_id, _find(connection, holder_id, note_id), limit, after)
-
-
-def _samples_of(
-    connection: sa.Connection, holder_id: int, note: sa.Row[Any], limit: int, after: str | None
-) -> list[NotedSample]:
     """Return the holder's samples that a note is about, oldest first."""
+    note = _find(connection, holder_id, note_id)
     if note.family_key is None:
-        queries = [_green_sample(holder_id, note.sample)]
+        queries = [_green_samples(holder_id, note.sample)]
     else:
         names = connection.execute(_held_names(holder_id, note.family_key))
         queries = [_named_samples(holder_id, name.kind, name.key) for name in names]
@@ -156,10 +188,9 @@ def _samples_of(
             raise NotFoundError(f"you have no sample {after} any more: start at the first page")
     rows: list[sa.Row[Any]] = []
     for query in queries:
-        later = query.with_only_columns(*_OLDEST_FIRST, samples.c.family, samples.c.tlp)
-        later = later.where(sa.tuple_(*_OLDEST_FIRST) > start).order_by(*_OLDEST_FIRST)
-        rows += connection.execute(later.limit(limit))
-    return [NotedSample(row.id, row.family, Tlp(row.tlp)) for row in sorted(rows)[:limit]]
+        later = query.with_only_columns(*_SHOWN).where(sa.tuple_(*_OLDEST_FIRST) > start)
+        rows += connection.execute(later.order_by(*_OLDEST_FIRST).limit(limit))
+    return _oldest_first(rows)[:limit]
 
 
 def reply(

@@ -18,6 +18,8 @@ Condition = sa.ColumnElement[bool]
 Order = Sequence[sa.Column[Any]]
 
 MOST_COUNTED = 10_000
+_MOST_SORTED = 300_000  # Sorting these takes about as long as passing over the rest of a million.
+_MOST_PARAMETERS = 10_000
 _CURSOR_TYPES = {
     int: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)],
     float: float,
@@ -30,16 +32,18 @@ def page_of(
     wanted: Wanted,
     rows: sa.Select[*tuple[Any, ...]],
     *,
-    search: Condition | None,
-    filters: Mapping[str, Mapping[str, Condition]],
+    search: Condition | None = None,
+    filters: Mapping[str, Mapping[str, Condition]] = {},
     sorts: Mapping[str, Order],
     most_counted: int | None = None,
+    known_count: int | None = None,
 ) -> Page[sa.Row[*tuple[Any, ...]]]:
     """Return a page of `rows`. `search` selects those that match the wanted text, if there is any.
 
     `filters` has a condition for each option of each filter. The first of `sorts` is the default.
     An order's columns must be among those selected, and tell all rows apart. Only its first may
-    be null, and such rows come last.
+    be null, and such rows come last. `known_count` saves counting, and may be any that is too high
+    to be shown.
     """
     rows = _filtered(wanted, rows if search is None else rows.where(search), filters)
     sort = wanted.sort(sorts)
@@ -47,11 +51,11 @@ def page_of(
     after = _read_cursor(wanted.get("after"), order)
 
     most_counted = most_counted or MOST_COUNTED
-    some = rows.with_only_columns(order[-1]).limit(most_counted + 1).subquery()
-    count = connection.execute(sa.select(sa.func.count()).select_from(some)).scalar_one()
+    some = rows.with_only_columns(order[-1]).limit(most_counted + 1)
+    total = known_count or count(connection, some)
     found: list[sa.Row[*tuple[Any, ...]]] = []
     for part in _parts_after(order, after, descending=sort.startswith("-")):
-        if limit := min(size + 1, count) - len(found):
+        if limit := min(size + 1, total) - len(found):
             columns = [column.desc() if sort.startswith("-") else column for column in order]
             found += connection.execute(rows.where(part).order_by(*columns).limit(limit))
 
@@ -59,7 +63,7 @@ def page_of(
     if len(found) > size:
         last = found[size - 1]
         next_page = msgspec.json.encode([getattr(last, column.name) for column in order]).decode()
-    shown, is_cut = min(count, most_counted), count > most_counted
+    shown, is_cut = min(total, most_counted), total > most_counted
     return Page(wanted, found[:size], shown, next_page, filters, list(sorts), is_cut)
 
 
@@ -86,8 +90,39 @@ def computed_page(
     if wanted.offset and not found:  # The list has shrunk since the link was made.
         first = replace(wanted, query=wanted.query_with())
         return computed_page(connection, first, rows, filters=filters, sorts=sorts)
-    count, end = found[0].total if found else 0, wanted.offset + len(found)
-    return Page(wanted, found, count, str(end) if end < count else None, filters, list(sorts))
+    total, end = found[0].total if found else 0, wanted.offset + len(found)
+    return Page(wanted, found, total, str(end) if end < total else None, filters, list(sorts))
+
+
+def count(connection: sa.Connection, rows: sa.SelectBase) -> int:
+    return connection.execute(sa.select(sa.func.count()).select_from(rows.subquery())).scalar_one()
+
+
+def matching_any(
+    connection: sa.Connection, rows: sa.Select[Any], ways: Sequence[Condition]
+) -> tuple[sa.Select[Any], int | None]:
+    """Narrow a list by conditions that each have an index. Also return a `known_count`.
+
+    Few matches are taken from those indexes and sorted. Many are met soon in the list's own order.
+    """
+    matches = [rows.where(way) for way in ways]
+    found = count(connection, sa.union_all(*matches).limit(_MOST_SORTED))
+    known_count = found if found > len(ways) * MOST_COUNTED else None  # Ways can share rows.
+    if found == _MOST_SORTED:
+        return rows.where(unindexed(sa.or_(*ways))), known_count
+    # The limit keeps a planner from going through the whole list after all.
+    return sa.select(sa.union(*matches).limit(_MOST_SORTED).subquery()), known_count
+
+
+def among(
+    connection: sa.Connection, column: sa.ColumnElement[str], values: list[str], text: str
+) -> Condition:
+    """Select the rows with one of `values`, which a search for `text` has found."""
+    if connection.dialect.name == "postgresql":  # Its driver is slow with many parameters.
+        return column == sa.any_(sa.literal(values, sa.ARRAY(sa.Text)))
+    if len(values) > _MOST_PARAMETERS:
+        return column.icontains(text, autoescape=True)
+    return column.in_(values)
 
 
 def one_of(column: sa.ColumnElement[str], values: Sequence[str]) -> dict[str, Condition]:

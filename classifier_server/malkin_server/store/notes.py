@@ -15,7 +15,7 @@ from malkin_core.errors import NotFoundError, QuotaError
 from malkin_core.labels.names import name_key
 from malkin_core.wire.notes import KEPT_DAYS, NOTES_A_DAY, OPEN_DAYS, Answer, SentNote
 from malkin_server import crypto
-from malkin_server.store import sharing
+from malkin_server.store import lists, sharing
 from malkin_server.store.database import Database, iso_time
 from malkin_server.store.schema import accounts, note_replies, notes, samples
 
@@ -138,8 +138,7 @@ def with_answers(connection: sa.Connection, rows: Sequence[Any]) -> list[SentNot
 
 
 def count_new_answers(connection: sa.Connection, asker_id: int) -> int:
-    new = _ANSWERS.where(note_replies.c.is_new, _replies_to(asker_id)).subquery()
-    return connection.execute(sa.select(sa.func.count()).select_from(new)).scalar_one()
+    return lists.count(connection, _ANSWERS.where(note_replies.c.is_new, _replies_to(asker_id)))
 
 
 def mark_seen(connection: sa.Connection, asker_id: int, answer_ids: Collection[str]) -> None:
