@@ -7,7 +7,7 @@ import pytest
 from malkin_core.errors import AuthenticationError
 from malkin_core.wire.accounts import Scope
 from malkin_core.wire.states import Tlp
-from malkin_server.store import sample_lists
+from malkin_server.store import lists, sample_lists, verdicts
 from tests.console.test_families import confirm
 from tests.console.test_lists import count_in, follow
 from tests.console.test_pages import store
@@ -34,6 +34,8 @@ def test_changed_verdicts_appear_without_a_worker_and_are_found(consortium, monk
     for path, query, expected in (
         ("/changes", {"change": "newly named", "search": NEW[-3:].upper()}, hunt.ids),
         ("/changes", {"search": hunt.ids[0][:8]}, hunt.ids[:1]),
+        ("/changes", {"search": "unkn"}, hunt.ids),
+        ("/changes", {"search": OLD}, []),
         ("/changes", {"change": "another family"}, []),
         ("/changes", {"change": "now unknown"}, []),
         ("/samples", {"verdict": NEW.upper()}, hunt.ids),
@@ -43,7 +45,16 @@ def test_changed_verdicts_appear_without_a_worker_and_are_found(consortium, monk
     ):
         for few in (10_000, 1):  # A common verdict takes another query.
             monkeypatch.setattr(sample_lists, "FEW", few)
+            monkeypatch.setattr(lists, "_MOST_SORTED", few)
             assert sorted(follow(owner, path, **query)) == expected, (query, few)
+
+    hunt.serve(hunt.first_model)
+    assert sorted(follow(owner, "/changes", change="now unknown", search=NEW)) == hunt.ids
+
+
+def test_a_change_from_one_name_to_another_is_told_from_a_first_name():
+    assert verdicts._change(OLD, NEW) is verdicts.Change.ANOTHER_FAMILY
+    assert verdicts._change(None, NEW) is verdicts.Change.NEWLY_NAMED
 
 
 def test_a_note_is_answered_only_after_its_preview(consortium):

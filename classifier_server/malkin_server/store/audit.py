@@ -56,6 +56,15 @@ def entries(
     connection: sa.Connection, before: int | None, limit: int, search: Search
 ) -> list[AuditEntry]:
     """Return the newest entries that match, the newest first."""
+    query = matching(connection, search)
+    if before is not None:
+        query = query.where(audit_log.c.number < before)
+    rows = connection.execute(query.order_by(audit_log.c.number.desc()).limit(limit))
+    return [read_row(row, AuditEntry) for row in rows]
+
+
+def matching(connection: sa.Connection, search: Search) -> sa.Select[*tuple[Any, ...]]:
+    """Select the entries that match. Text is looked for in uploads only if they are asked for."""
     query = sa.select(audit_log)
     for name in ("actor", "user", "action"):
         if wanted := getattr(search, name):
@@ -64,20 +73,17 @@ def entries(
                 audit_log.c[name] + "" if search.text and name != "action" else audit_log.c[name]
             )
             query = query.where(column == wanted)
-    if before is not None:
-        query = query.where(audit_log.c.number < before)
     if search.text:
         as_stored = json.dumps(search.text)[1:-1]
         query = query.where(audit_log.c.detail.cast(sa.Text).icontains(as_stored, autoescape=True))
         if not search.action:
             query = query.where(sa.text(AUDIT_HAS_TEXT))
     if search.since is not None or search.until is not None:
-        query = query.where(between(connection, search.since, search.until))
-    rows = connection.execute(query.order_by(audit_log.c.number.desc()).limit(limit))
-    return [read_row(row, AuditEntry) for row in rows]
+        query = query.where(_between(connection, search.since, search.until))
+    return query
 
 
-def between(
+def _between(
     connection: sa.Connection, since: float | None, until: float | None
 ) -> sa.ColumnElement[bool]:
     """Turn a span of time into one of numbers, which every index of the log can use."""

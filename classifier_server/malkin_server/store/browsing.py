@@ -1,13 +1,14 @@
 """The large tables as the console lists them: samples, verdicts, withdrawals, notes and logs."""
 
-import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import sqlalchemy as sa
 
 from malkin_core.kinds import Kind
+from malkin_core.labels.names import name_key
 from malkin_core.wire.accounts import AuditEntry
 from malkin_core.wire.changes import UNKNOWN, RecentChange
 from malkin_core.wire.notes import ReceivedNote, SentNote
@@ -15,11 +16,10 @@ from malkin_core.wire.samples import StoredSample, Withdrawal
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.training import JobState, Task
 from malkin_server.listing import Page, Wanted
-from malkin_server.store import audit, codecs, inbox, kinds, lists, notes, sample_lists, sharing
+from malkin_server.store import audit, codecs, inbox, kinds, lists, notes, sample_lists
 from malkin_server.store.database import read_row
 from malkin_server.store.jobs import ACTIVE
 from malkin_server.store.schema import (
-    AUDIT_HAS_TEXT,
     accounts,
     audit_log,
     jobs,
@@ -29,13 +29,15 @@ from malkin_server.store.schema import (
     withdrawals,
 )
 from malkin_server.store.schema import notes as note_rows
+from malkin_server.store.verdicts import Change, at_positions
+from malkin_server.store.withdrawals import IS_UNDONE, latest
 
 _ANY_FAMILY = "any family"
 _DAY = 24 * 3600
 _NOTES_BY_TIME = note_rows.c.asked_at, note_rows.c.id
 _ITS_VERDICT = (verdicts.c.sample == samples.c.number) & verdicts.c.is_current
 _ID_START = re.compile("[0-9a-f]{4,32}")  # Fewer digits match too many to be of use.
-_MOST_NAMES = 10_000  # Both databases limit the parameters of a statement.
+_CHANGES = {change.name.lower().replace("_", " "): change for change in Change}
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,11 @@ def own_samples(
     own, search = samples.c.account_id == account_id, None
     if wanted.search:
         text, keys = wanted.search, lists.distinct(connection, samples.c.family_key, own)
-        search = _search_samples(text, [key for key in keys if text in key or key in aliases])
+        # A word such as `dead` can be a label or the start of an id. A label is likelier meant.
+        if keys := [key for key in keys if text in key or key in aliases]:
+            search = lists.among(connection, samples.c.family_key, keys, text)
+        else:
+            search = _id_starts(samples.c.id, text)
     by_time = samples.c.created_at, samples.c.id
     sorts = {"-uploaded": by_time, "family": (samples.c.family_key, *by_time)}
     by_verdict: dict[str, lists.Condition] = {}
@@ -136,19 +142,9 @@ def _with_rare_verdict(
     """Select the account's samples that have this verdict, unless they are too many to sort."""
     matches = sa.select(verdicts.c.sample).filter_by(account_id=account_id)
     matches = matches.where(_is_named(names))
-    some = sa.select(sa.func.count()).select_from(matches.limit(sample_lists.FEW).subquery())
-    if connection.execute(some).scalar_one() == sample_lists.FEW:
+    if lists.count(connection, matches.limit(sample_lists.FEW)) == sample_lists.FEW:
         return None
     return samples.c.number.in_(matches.where(verdicts.c.is_current).correlate(None))
-
-
-def _search_samples(text: str, keys: list[str]) -> lists.Condition:
-    """A word such as `dead` can be a label or the start of an id. A label is likelier meant."""
-    if not keys:
-        return _id_starts(samples.c.id, text)
-    if len(keys) > _MOST_NAMES:
-        return samples.c.family_key.contains(text, autoescape=True)
-    return samples.c.family_key.in_(keys)
 
 
 def count_by_tlp(connection: sa.Connection, account_id: int) -> dict[Tlp, int]:
@@ -161,46 +157,47 @@ def changed_verdicts(
     connection: sa.Connection, account_id: int, wanted: Wanted
 ) -> Page[RecentChange]:
     """List each sample's latest change. Search both verdicts, or for the start of an id."""
-    text = wanted.get("search").strip()
-    # As a sum the name has no index, which holds the verdicts that never changed too.
-    name, previous = verdicts.c.name + "", verdicts.c.previous
-    found = name.icontains(text, autoescape=True) | previous.icontains(text, autoescape=True)
-    was_named = sa.func.coalesce(previous, UNKNOWN) != UNKNOWN
-
-    def of_sample(column: sa.Column[str]) -> sa.ScalarSelect[str]:
-        return sa.select(column).where(samples.c.number == verdicts.c.sample).scalar_subquery()
-
-    rows = sa.select(*verdicts.c["id", "name", "previous", "changed_at", "position"])
-    rows = rows.add_columns(
-        *(of_sample(c).label(c.name) for c in samples.c["kind", "family", "tlp"])
-    )
+    own = verdicts.c.account_id == account_id, verdicts.c.position.is_not(None)
+    its_kind = sa.select(samples.c.kind).where(samples.c.number == verdicts.c.sample)
+    positions = sa.select(verdicts.c.position)
+    positions = positions.where(*own, *_of_known_kinds(connection, its_kind.scalar_subquery()))
+    if chosen := wanted.get("change"):
+        positions = positions.where(verdicts.c.change == _CHANGES.get(chosen, 0))
+    known_count = None
+    if wanted.search:
+        ways = _ways_to_match(connection, account_id, own, wanted.search)
+        positions, known_count = lists.matching_any(connection, positions, ways)
+    order: Any = positions.selected_columns
     page = lists.page_of(
-        connection,
-        wanted,
-        rows.where(
-            verdicts.c.account_id == account_id,
-            verdicts.c.position > 0,
-            *_of_known_kinds(connection, of_sample(samples.c.kind)),
-        ),
-        search=found | _id_starts(verdicts.c.id + "", wanted.search) if text else None,
-        filters={
-            "change": {
-                "newly named": ~was_named & (name != UNKNOWN),
-                "another family": was_named & (name != UNKNOWN),
-                "now unknown": name == UNKNOWN,
-            }
-        },
-        sorts={"-changed": [verdicts.c.position]},
+        connection, wanted, positions, sorts={"-changed": list(order)}, known_count=known_count
     )
-    return page.with_rows(
-        read_row(row, RecentChange, verdict=row.name, label=row.family) for row in page.rows
+    listed = [row.position for row in page.rows]
+    rows = sorted(
+        at_positions(connection, account_id, listed), key=lambda r: listed.index(r.position)
     )
+    page = replace(page, filters={"change": list(_CHANGES)})
+    return page.with_rows(read_row(row, RecentChange, verdict=row.name) for row in rows)
+
+
+def _ways_to_match(
+    connection: sa.Connection, account_id: int, own: Sequence[lists.Condition], text: str
+) -> list[lists.Condition]:
+    """Names are few, so find those that match. An index then leads to their changes."""
+    ways = []
+    for column in verdicts.c["name", "previous"]:
+        if names := [n for n in lists.distinct(connection, column, *own) if text in name_key(n)]:
+            ways.append(lists.among(connection, column, names, text))
+    if _ID_START.fullmatch(text):
+        by_id = sa.select(verdicts.c.position).join(samples).correlate(None)
+        by_id = by_id.where(samples.c.account_id == account_id, _id_starts(samples.c.id, text))
+        ways.append(verdicts.c.position.in_(by_id))
+    return ways or [sa.false()]
 
 
 def received_notes(
     connection: sa.Connection, account_id: int, wanted: Wanted
 ) -> Page[ReceivedNote]:
-    """The notes come without their samples, which take a query or two for each."""
+    """The notes come without their samples, which only a note's own page shows."""
     page = lists.computed_page(
         connection,
         wanted,
@@ -228,23 +225,12 @@ def own_withdrawals(
     connection: sa.Connection, account_id: int, wanted: Wanted
 ) -> Page[PastWithdrawal]:
     """List each id's latest withdrawal. Search for the start of an id."""
-    own, later = withdrawals.c.account_id == account_id, withdrawals.alias()
-    is_repeated = sa.exists().where(
-        later.c.account_id == account_id,
-        later.c.id == withdrawals.c.id,
-        later.c.sample > withdrawals.c.sample,
-    )
-    is_undone = sa.exists().where(
-        samples.c.account_id == account_id,
-        samples.c.id == withdrawals.c.id,
-        sharing.may_train() | (samples.c.number != withdrawals.c.sample),
-    )
-    rows = sa.select(withdrawals, is_undone.label("is_undone"))
+    rows = latest(account_id).add_columns(IS_UNDONE.label("is_undone"))
     is_pending = withdrawals.c.completed_at.is_(None)
     page = lists.page_of(
         connection,
         wanted,
-        rows.where(own, ~is_repeated, *_of_known_kinds(connection, withdrawals.c.kind)),
+        rows.where(*_of_known_kinds(connection, withdrawals.c.kind)),
         search=_id_starts(withdrawals.c.id, wanted.search) if wanted.search else None,
         filters={
             "kind": lists.one_of(withdrawals.c.kind, list(Kind)),
@@ -279,25 +265,26 @@ def ended_jobs(connection: sa.Connection, wanted: Wanted) -> Page[EndedJob]:
 
 def audit_entries(connection: sa.Connection, wanted: Wanted) -> Page[AuditEntry]:
     """Search the details. Those of uploads, which fill most of a log, have no text."""
-    text = wanted.get("search").strip()
-    columns = {"who": audit_log.c.actor, "user": audit_log.c.user, "action": audit_log.c.action}
-    rows, since, last_day = audit_log.select(), wanted.midnight("from"), wanted.midnight("to")
-    if since is not None or last_day is not None:
-        until = None if last_day is None else last_day + _DAY
-        rows = rows.where(audit.between(connection, since, until))
+    last_day = wanted.midnight("to")
+    search = audit.Search(
+        actor=wanted.get("who"),
+        user=wanted.get("user"),
+        action=wanted.get("action"),
+        text=wanted.get("search").strip(),
+        since=wanted.midnight("from"),
+        until=None if last_day is None else last_day + _DAY,
+    )
     page = lists.page_of(
         connection,
         wanted,
-        rows,
-        search=_details_mention(text) if text else None,
-        filters={
-            # A search must use the index without uploads. Adding "" hides the others.
-            name: lists.one_of(column + "" if text else column, lists.distinct(connection, column))
-            for name, column in columns.items()
-        },
+        audit.matching(connection, search),
+        # Unlike the API, the console never reads through the uploads.
+        search=sa.false() if search.text and search.action == "upload" else None,
         sorts={"-when": [audit_log.c.number]},
     )
-    page = replace(page, dates=("from", "to"))
+    columns = {"who": audit_log.c.actor, "user": audit_log.c.user, "action": audit_log.c.action}
+    options = {name: lists.distinct(connection, column) for name, column in columns.items()}
+    page = replace(page, filters=options, dates=("from", "to"))
     return page.with_rows(read_row(row, AuditEntry) for row in page.rows)
 
 
@@ -305,12 +292,6 @@ def latest_entry(connection: sa.Connection, actor: str) -> int:
     """Return a number that grows whenever this account changes something."""
     own = sa.select(sa.func.max(audit_log.c.number)).where(audit_log.c.actor == actor)
     return connection.scalar(own) or 0
-
-
-def _details_mention(text: str) -> lists.Condition:
-    as_stored = json.dumps(text)[1:-1]
-    found = audit_log.c.detail.cast(sa.Text).icontains(as_stored, autoescape=True)
-    return sa.and_(found, sa.text(AUDIT_HAS_TEXT))
 
 
 def _id_starts(column: sa.ColumnElement[str], text: str) -> lists.Condition:

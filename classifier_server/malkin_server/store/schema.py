@@ -442,8 +442,8 @@ verdicts = _table(
     sa.Column("previous", sa.Text),
     sa.Column("changed_at", sa.Double),
     sa.Column("position", sa.BigInteger),
+    sa.Column("change", sa.Integer),  # A `verdicts.Change`.
     sa.Index("ix_verdicts_name", "account_id", "name", "id"),
-    sa.Index("ix_verdicts_position", "account_id", "position"),
 )
 
 # The runs of positions that an account's changes were given. They start from the time, so a
@@ -566,6 +566,17 @@ sa.Index(
     "ix_withdrawals_by_time",
     *withdrawals.c["account_id", "withdrawn_at", "id", "kind", "completed_at", "sample"],
 )
+for _order, _columns in (
+    ("time", ("position", "change", "name", "previous")),
+    ("name", ("name", "change", "position")),
+    ("previous", ("previous", "change", "position")),
+):
+    sa.Index(
+        f"ix_verdicts_changed_by_{_order}",
+        *verdicts.c["account_id", *_columns],
+        sqlite_where=verdicts.c.position.is_not(None),
+        postgresql_where=verdicts.c.position.is_not(None),
+    )
 sa.Index("ix_jobs_by_time", *jobs.c["created_at", "id", "state", "task", "requested_by", "cause"])
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntEnum
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +12,15 @@ from malkin_server.store import kinds
 from malkin_server.store.schema import accounts, samples, tensors, verdict_positions, verdicts
 
 _LABEL = samples.c.family.label("label")
-_HISTORY = verdicts.c["name", "is_current", "first", "previous", "changed_at", "position"]
+_HISTORY = verdicts.c["name", "is_current", "first", "previous", "changed_at", "position", "change"]
+
+
+class Change(IntEnum):
+    """How a verdict last changed. Its two names tell this too, but no index could filter by it."""
+
+    NEWLY_NAMED = 1
+    ANOTHER_FAMILY = 2
+    NOW_UNKNOWN = 3
 
 
 def note_uploads(connection: sa.Connection, account_id: int, names: Mapping[str, str]) -> None:
@@ -90,7 +99,14 @@ def _next_history(
     elif name in (row.name, renamed(row.name)):
         # A reader may have passed over its last change while it had no verdict.
         return history | {"is_news": row.position is not None and not row.is_current}
-    return history | {"previous": row.name, "changed_at": now, "is_news": True}
+    change = _change(row.name, name)
+    return history | {"previous": row.name, "changed_at": now, "change": change, "is_news": True}
+
+
+def _change(previous: str | None, name: str) -> Change:
+    if name == UNKNOWN:
+        return Change.NOW_UNKNOWN
+    return Change.NEWLY_NAMED if previous in (None, UNKNOWN) else Change.ANOTHER_FAMILY
 
 
 def _give_positions(connection: sa.Connection, account_id: int, rows: list[dict[str, Any]]) -> None:
@@ -121,6 +137,13 @@ def changed_after(
         verdicts.c.account_id == account_id, verdicts.c.position > position
     )
     return connection.execute(query.order_by(verdicts.c.position).limit(limit)).all()
+
+
+def at_positions(
+    connection: sa.Connection, account_id: int, positions: Collection[int]
+) -> Sequence[Any]:
+    these = verdicts.c.account_id == account_id, verdicts.c.position.in_(positions)
+    return connection.execute(_histories(samples.join(verdicts)).where(*these)).all()
 
 
 def histories(connection: sa.Connection, numbers: Collection[int]) -> Sequence[Any]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,6 +15,10 @@ from malkin_server.store.database import Database, read_row
 from malkin_server.store.schema import samples, withdrawals
 
 _SAME_ID = (withdrawals.c.account_id == samples.c.account_id) & (withdrawals.c.id == samples.c.id)
+# The sample has since been stored or shared again.
+IS_UNDONE = sa.exists().where(
+    _SAME_ID, sharing.may_train() | (samples.c.number != withdrawals.c.sample)
+)
 
 
 def begin(
@@ -56,24 +61,22 @@ def page(
     of_kinds: Collection[Kind],
 ) -> list[Withdrawal]:
     """Return the withdrawals that still stand: not those of samples that may train again."""
-    later = withdrawals.alias()
-    is_repeated = sa.exists().where(
-        later.c.account_id == caller.id,
-        later.c.id == withdrawals.c.id,
-        later.c.sample > withdrawals.c.sample,
-    )
-    is_undone = sa.exists().where(
-        _SAME_ID, sharing.may_train() | (samples.c.number != withdrawals.c.sample)
-    )
-    query = sa.select(withdrawals).where(
-        withdrawals.c.account_id == caller.id,
-        withdrawals.c.id > (after or ""),
-        ~is_repeated,
-        ~is_undone,
-        withdrawals.c.kind.in_(of_kinds),
+    query = latest(caller.id).where(
+        withdrawals.c.id > (after or ""), ~IS_UNDONE, withdrawals.c.kind.in_(of_kinds)
     )
     rows = connection.execute(query.order_by(withdrawals.c.id).limit(limit))
     return [read_row(row, Withdrawal) for row in rows]
+
+
+def latest(account_id: int) -> sa.Select[*tuple[Any, ...]]:
+    """Select the latest withdrawal of each of an account's ids."""
+    later = withdrawals.alias()
+    is_repeated = sa.exists().where(
+        later.c.account_id == account_id,
+        later.c.id == withdrawals.c.id,
+        later.c.sample > withdrawals.c.sample,
+    )
+    return sa.select(withdrawals).where(withdrawals.c.account_id == account_id, ~is_repeated)
 
 
 def settle(database: Database, kind: Kind) -> None:

@@ -1,4 +1,4 @@
-"""Add the indexes of the console's lists, and each job's cause and brief outcomes."""
+"""Add the indexes of the console's lists, jobs' causes and outcomes, and verdicts' changes."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,6 +12,11 @@ _INDEXES = (
     ("withdrawals", "time", "account_id withdrawn_at id kind completed_at sample"),
     ("jobs", "time", "created_at id state task requested_by cause"),
 )
+_CHANGE_INDEXES = (
+    ("time", "account_id position change name previous"),
+    ("name", "account_id name change position"),
+    ("previous", "account_id previous change position"),
+)
 
 
 def upgrade() -> None:
@@ -20,6 +25,17 @@ def upgrade() -> None:
     _fill_outcomes(op.get_bind())
     for table, order, columns in _INDEXES:
         op.create_index(f"ix_{table}_by_{order}", table, columns.split())
+    op.add_column("verdicts", sa.Column("change", sa.Integer))
+    op.drop_index("ix_verdicts_position")
+    changed = sa.text("position IS NOT NULL")
+    for order, columns in _CHANGE_INDEXES:
+        op.create_index(
+            f"ix_verdicts_changed_by_{order}",
+            "verdicts",
+            columns.split(),
+            sqlite_where=changed,
+            postgresql_where=changed,
+        )
 
 
 def _fill_outcomes(connection: sa.Connection) -> None:
