@@ -3,6 +3,7 @@
 import re
 
 from malkin_server import listing
+from malkin_server.analysis import emerging
 from malkin_server.store import schema
 from tests.console.test_families import confirm
 from tests.console.test_lists import count_in, follow
@@ -69,14 +70,17 @@ def test_a_suggested_alias_needs_a_look_and_is_accepted(sqlite_consortium):
     assert ("Split off Win32.Alder" in text, "Suggested" in text) == (True, False)
 
 
-def test_a_cluster_is_named_and_an_owner_declines_the_name(sqlite_consortium):
+def test_a_cluster_is_named_and_an_owner_declines_the_name(sqlite_consortium, monkeypatch):
     world, name = with_cluster(sqlite_consortium), "<i>New"
     admin, bob = Visitor(world, "admin"), Visitor(world, world.bob)
-    assert "1 cluster of unknown samples" in words(admin.page("/"))
     path = f"/clusters/{world.cluster['id']}/name"
-    preview = admin.post(path, family=name)
-    assert f"bob No label 6 Not trained {name}" in words(preview.text)
-    confirm(admin, path, preview)
+    assert "(similar to" in admin.post(path, family=f"{ALDER}s").text, "before any listing"
+    assert "1 cluster of unknown samples" in words(admin.page("/"))
+    with monkeypatch.context() as patch:
+        patch.delattr(emerging, "survey")  # A listed cluster is not looked for again.
+        preview = admin.post(path, family=name)
+        assert f"bob No label 6 Not trained {name}" in words(preview.text)
+        confirm(admin, path, preview)
     assert f"Named {name}" in words(admin.page("/clusters"))
     assert "of unknown samples" not in admin.page("/")
 
@@ -85,6 +89,17 @@ def test_a_cluster_is_named_and_an_owner_declines_the_name(sqlite_consortium):
     assert disputes(world.bob) == {("named", None, name)}
     confirm(bob, "/disputes/decline", preview)
     assert (disputes(world.bob), disputes(world.acme)) == (set(), {("named", None, name)})
+
+
+def test_a_listed_cluster_is_named_without_the_samples_that_have_left_it(sqlite_consortium):
+    world = with_cluster(sqlite_consortium)
+    admin, path = Visitor(world, "admin"), f"/clusters/{world.cluster['id']}/name"
+    admin.page("/clusters")
+    world.bob.withdraw(world.files[0])
+    world.bob.relabel(world.files[1], family="Mine")
+    confirm(admin, path, admin.post(path, family=f"{ALDER}s"))
+    [ruling] = world.admin.get("/admin/rulings")["items"]
+    assert ruling["summary"].endswith(f"as the new name {ALDER}s: 10 samples.")
 
 
 def test_disputes_are_searched_filtered_and_sorted_without_loss(consortium, monkeypatch):

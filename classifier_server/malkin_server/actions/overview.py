@@ -11,10 +11,9 @@ from malkin_core.wire.accounts import Scope
 from malkin_core.wire.families import Family
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.training import ModelRecord, OwnerGain
-from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE, SharedClusters
+from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
 from malkin_models.arrays import Floats, flatten
 from malkin_server.actions.context import User, admin_only, needs
-from malkin_server.actions.verdicts import describe_shared
 from malkin_server.analysis import emerging
 from malkin_server.store import (
     browsing,
@@ -49,6 +48,19 @@ class CodecFacts:
     values: int
     has_opcodes: bool
     has_traits: bool
+
+
+@dataclass(frozen=True)
+class Revisions:
+    """Values that change with the samples, the registries, the served models and the codecs.
+
+    `models` also changes with a registry, which gives a model's families their names.
+    """
+
+    samples: int
+    registries: list[int]
+    models: list[tuple[int | None, int]]
+    codecs: list[str]
 
 
 @needs(Scope.CLASSIFY)
@@ -100,8 +112,19 @@ def served_models(admin: User) -> list[ModelRecord]:
 
 
 @admin_only
-def kind_states(admin: User) -> dict[Kind, kinds.KindState]:
-    return admin.fetch(kinds.states)
+def revision_of(admin: User, kind: Kind) -> int:
+    return admin.fetch(kinds.states)[kind].revision
+
+
+@admin_only
+def revisions(admin: User) -> Revisions:
+    states = admin.fetch(kinds.states).values()
+    return Revisions(
+        samples=sum(state.revision for state in states),
+        registries=[state.registry_revision for state in states],
+        models=[(state.model_version, state.registry_revision) for state in states],
+        codecs=[state.codec_id for state in states],
+    )
 
 
 @admin_only
@@ -132,19 +155,18 @@ def cluster_names(admin: User) -> dict[str, str]:
 
 
 @admin_only
-def shared_clusters(admin: User) -> SharedClusters:
+def shared_clusters(admin: User) -> emerging.Survey:
     """The clusters across owners, for a background thread. It waits its turn, free of charge."""
     server = admin.server
     while True:
         server.inference.refresh()
         served = dict(server.inference.served)
         try:
-            found = emerging.survey(server.database, served, None, DEFAULT_CLUSTER_SIZE)
+            return emerging.survey(server.database, served, None, DEFAULT_CLUSTER_SIZE)
         except NoModelError:
-            return SharedClusters([], 0)
+            return emerging.Survey([], 0, 0)
         except UnavailableError:  # It has waited a second for another survey.
             continue
-        return describe_shared(found)
 
 
 @admin_only

@@ -1,6 +1,7 @@
 """Look at disputed labels, and rule on what they train as."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field
@@ -66,13 +67,21 @@ def name_cluster(admin: User, id: ClusterId, request: wire.ClusterNaming) -> wir
     server.inference.refresh()
     found = emerging.survey(server.database, dict(server.inference.served), None, _SMALLEST_CLUSTER)
     admin.charge(found.judged)
-    if (cluster := next((group for group in found.groups if group.id == id), None)) is None:
+    if (cluster := found.find(id)) is None:
         raise NotFoundError(
             f"there is no cluster {id} now. An id changes with the cluster's samples: "
             "see `malkin admin family clusters`"
         )
+    return name_found_cluster(admin, cluster, request)
+
+
+@admin_only
+def name_found_cluster(
+    admin: User, cluster: emerging.FoundCluster, request: wire.ClusterNaming
+) -> wire.RulingPlan:
+    """Name a cluster of an earlier survey, without those since labelled, withdrawn or made red."""
     members = [(member.owner, member.id) for member in cluster.members]
-    naming = cluster.kind, id, members, request.family
+    naming = cluster.kind, cluster.id, members, request.family
     return rule(admin, request, lambda c: rulings.propose_name(c, *naming))
 
 
@@ -114,4 +123,10 @@ def rule(
         proposal = propose(connection)
         if proposal.steps and request.digest and request.digest != proposal.plan().digest:
             raise ConflictError("the samples have changed since the preview: look again")
-        return rulings.carry_out(connection, admin.name, proposal)
+        return rulings.carry_out(connection, admin.name, _without_hint(proposal))
+
+
+def _without_hint(proposal: Proposal) -> Proposal:
+    """A preview names the families that a new name resembles. The ruling does not keep them."""
+    before, hint, _ = proposal.headline.partition(f"{proposal.family} (similar to ")
+    return replace(proposal, headline=f"{before}{proposal.family}") if hint else proposal

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,19 +36,27 @@ class FoundCluster:
     kind: Kind
     members: list[Unknown]
 
-    @property
+    @cached_property
     def id(self) -> str:
         return cluster_id(member.id for member in self.members)
 
-    @property
+    @cached_property
     def nearest(self) -> str:
         return Counter(member.nearest for member in self.members).most_common(1)[0][0]
+
+    @cached_property
+    def owners(self) -> dict[str, int]:
+        """How many members each owner holds, most first."""
+        return dict(Counter(member.owner for member in self.members).most_common())
 
 
 class Survey(NamedTuple):
     groups: list[FoundCluster]
     judged: int
     left_out: int
+
+    def find(self, id: str) -> FoundCluster | None:
+        return next((group for group in self.groups if group.id == id), None)
 
 
 def survey(

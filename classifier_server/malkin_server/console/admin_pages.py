@@ -65,10 +65,9 @@ def _doubts(admin: User, background: Background, last_job: object) -> Answer[_Do
         aliases = Counter(one.kind for one in families.suggested_aliases(admin))
         return _Doubts(*overview.count_disputes(admin), held, aliases)
 
-    states = overview.kind_states(admin).values()
+    now = overview.revisions(admin)
     # A job finds doubts without changing any revision.
-    setting = last_job, [(state.registry_revision, state.model_version) for state in states]
-    return background.get("doubts", setting, sum(state.revision for state in states), count)
+    return background.get("doubts", (last_job, now.models), now.samples, count)
 
 
 def _unsynced_by_owner(admin: User, background: Background) -> Answer[Counter[str]]:
@@ -78,9 +77,8 @@ def _unsynced_by_owner(admin: User, background: Background) -> Answer[Counter[st
             owners[row.owner] += row.samples
         return owners
 
-    states = overview.kind_states(admin).values()
-    codecs = [state.codec_id for state in states]
-    return background.get("unsynced", codecs, sum(state.revision for state in states), count)
+    now = overview.revisions(admin)
+    return background.get("unsynced", now.codecs, now.samples, count)
 
 
 @router.get("/owners")

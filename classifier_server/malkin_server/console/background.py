@@ -71,6 +71,14 @@ class Background:
             self._runs.pop(name, None)
         return Answer(run.future.result(), pending=False, stale=run.revision != revision)
 
+    def latest(self, name: str, setting: object) -> Any:
+        """Return what `get` would show now, or None, without starting any work."""
+        run = self._runs.get(name)
+        if run is None or run.setting != setting:
+            return None
+        is_ready = run.future.done() and not run.future.exception()
+        return run.future.result() if is_ready else run.previous
+
     def _start(
         self, setting: object, revision: int, work: Callable[[], object], previous: object
     ) -> _Run:

@@ -33,10 +33,10 @@ router = pages.new_router(signed_in_admin)
 
 
 def family_sizes(admin: User, background: Background) -> Answer[list[Family]]:
-    states = overview.kind_states(admin).values()
-    registries = [state.registry_revision for state in states]
-    revision = sum(state.revision for state in states)
-    return background.get("families", registries, revision, lambda: families.list_families(admin))
+    now = overview.revisions(admin)
+    return background.get(
+        "families", now.registries, now.samples, lambda: families.list_families(admin)
+    )
 
 
 @router.get("/families")

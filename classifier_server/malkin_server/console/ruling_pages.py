@@ -8,11 +8,12 @@ from fastapi import Request, Response
 from malkin_core.errors import ConflictError, NotFoundError
 from malkin_core.wire.coding import read_request
 from malkin_core.wire.rulings import ClusterNaming, RulingPlan, RulingRequest, Settlement
-from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE, SharedClusters
+from malkin_core.wire.verdicts import DEFAULT_CLUSTER_SIZE
 from malkin_server import listing
 from malkin_server.actions import browsing, families, overview, rulings
 from malkin_server.actions.context import ShortId, User
 from malkin_server.actions.rulings import ClusterId
+from malkin_server.analysis.emerging import Survey
 from malkin_server.console import pages
 from malkin_server.console.background import Answer, Background, TheBackground
 from malkin_server.console.forms import Change, TheChange, TheWanted
@@ -74,11 +75,11 @@ def reject(admin: TheAdmin, change: TheChange, id: ShortId) -> Response:
     return _rule(change, "/quarantine", RulingRequest, lambda r: families.reject(admin, id, r).plan)
 
 
-def find_clusters(admin: User, background: Background) -> Answer[SharedClusters]:
-    states = overview.kind_states(admin).values()
-    models = [(state.model_version, state.registry_revision) for state in states]
-    revision = sum(state.revision for state in states)
-    return background.get("clusters", models, revision, lambda: overview.shared_clusters(admin))
+def find_clusters(admin: User, background: Background) -> Answer[Survey]:
+    now = overview.revisions(admin)
+    return background.get(
+        "clusters", now.models, now.samples, lambda: overview.shared_clusters(admin)
+    )
 
 
 @router.get("/clusters")
@@ -88,7 +89,7 @@ def list_clusters(
     survey, names = find_clusters(admin, background), overview.cluster_names(admin)
     clusters = listing.page_of(
         wanted,
-        survey.value.clusters if survey.value else [],
+        survey.value.groups if survey.value else [],
         texts=lambda one: [one.id, one.nearest, names.get(one.id), *one.owners],
         filters={
             "kind": lambda one: one.kind,
@@ -96,18 +97,34 @@ def list_clusters(
             "named": lambda one: "yes" if one.id in names else "no",
         },
         sorts={
-            "-samples": lambda one: one.size,
+            "-samples": lambda one: len(one.members),
             "-owners": lambda one: len(one.owners),
             "nearest family": lambda one: one.nearest.casefold(),
         },
     )
-    facts = {"survey": survey, "names": names, "smallest": DEFAULT_CLUSTER_SIZE}
-    return pages.render(request, "clusters", 200, clusters=clusters, **facts)
+    return pages.render(
+        request,
+        "clusters",
+        clusters=clusters,
+        survey=survey,
+        names=names,
+        smallest=DEFAULT_CLUSTER_SIZE,
+    )
 
 
 @router.post("/clusters/{id}/name")
-def name_cluster(admin: TheAdmin, change: TheChange, id: ClusterId) -> Response:
-    return _rule(change, "/clusters", ClusterNaming, lambda r: rulings.name_cluster(admin, id, r))
+def name_cluster(
+    admin: TheAdmin, change: TheChange, background: TheBackground, id: ClusterId
+) -> Response:
+    """A new survey takes seconds, so it is made only if this process has not listed the cluster."""
+    listed: Survey | None = background.latest("clusters", overview.revisions(admin).models)
+
+    def name(request: ClusterNaming) -> RulingPlan:
+        if cluster := listed and listed.find(id):
+            return rulings.name_found_cluster(admin, cluster, request)
+        return rulings.name_cluster(admin, id, request)
+
+    return _rule(change, "/clusters", ClusterNaming, name)
 
 
 @router.get("/rulings")

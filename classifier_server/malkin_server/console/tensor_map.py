@@ -58,7 +58,7 @@ def draw(
 ) -> Answer[list[Group]]:
     """Return the map's points. Only places are cached, so a withdrawn sample is gone at once."""
     codec_id = overview.fullest_codec(admin, kind)
-    revision = overview.kind_states(admin)[kind].revision
+    revision = overview.revision_of(admin, kind)
     layout = background.get(f"map/{kind}", codec_id, revision, lambda: _lay_out(admin, codec_id))
     places = layout.value or {}
     labels = overview.families_and_owners(admin, kind, places)
