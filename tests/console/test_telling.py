@@ -59,10 +59,10 @@ def test_the_overview_says_what_waits(served):
 def test_a_job_says_who_or_what_asked_and_that_it_was_forced(served):
     served.retrain(force=True)
     served.acme.withdraw([served.uploaded[0].id])
-    assert "The server, after a withdrawal" in words(served.visitor.get("/training").text)
+    assert "the server, after a withdrawal" in words(served.visitor.get("/training").text)
     served.work()
     text = words(served.visitor.get("/training").text)
-    assert re.search("The server, after a withdrawal .* admin Forced retrain Succeeded", text)
+    assert re.search("the server, after a withdrawal .* admin Forced retrain Succeeded", text)
     assert "1 job found" in words(served.visitor.get("/training", search="Withdrawal").text)
 
 

@@ -111,7 +111,7 @@ def tokens(request: Request, user: TheUser, wanted: TheWanted) -> Response:
         texts=lambda one: [one.id, one.name, one.user, one.label],
         filters={"origin": lambda one: one.origin, "scope": lambda one: one.scope},
         sorts={
-            "account": lambda one: one.name.casefold(),
+            "holder": lambda one: (one.name.casefold(), (one.user or "").casefold()),
             "-made": lambda one: one.created_at,
             "expires": lambda one: one.expires_at,
         },
