@@ -1,22 +1,29 @@
 """Time every page of the console on a large store. All is synthetic.
 
-The store is filled by copying rows, and only its first samples have tensors. The figure is the
-median CPU time of the server and its database together, which a busy machine hardly changes.
+The store is filled by copying rows, and only a few thousand samples have tensors. The figure is
+the median CPU time of the server and its database together, which a busy machine hardly changes.
 """
 
 import argparse
 import os
+import re
+import secrets
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import median
 from urllib.parse import urlencode
 
+import httpx
 import sqlalchemy as sa
 
 from benchmarks import rig
+from malkin_core.kinds import Kind
 from malkin_owner import Client
-from malkin_server.store import schema
+from malkin_server.store import accounts, schema, uploads
+from malkin_server.store.verdicts import Change
 from tests.console.visiting import Visitor, next_page
 from tests.support.consortium import Consortium, threaded_consortium
 
@@ -50,11 +57,33 @@ _SAMPLE_QUERIES = (
     {"verdict": "unknown", "sharing": "green"},
     {"verdict": "unknown", "search": "synthetic.29"},
 )
+_CHANGE_QUERIES = (
+    {},
+    {"sort": "changed"},
+    {"search": _OLDEST_ID},
+    {"search": "absent"},
+    {"search": "2999"},
+    {"search": "synthetic"},
+    {"search": "synthetic.29"},
+    {"search": "retired"},
+    {"search": "former"},
+    {"search": "synthetic.1"},
+    {"search": "synthetic.3"},
+    {"change": "newly named"},
+    {"change": "another family"},
+    {"change": "now unknown"},
+    {"change": "now unknown", "search": "retired"},
+    {"change": "newly named", "search": "synthetic.29"},
+    {"change": "newly named", "search": "former"},
+    {"change": "now unknown", "search": "synthetic.1"},
+    {"change": "another family", "search": "unknown"},
+    {"change": "another family", "search": "synthetic"},
+)
 _OWNER_PAGES = (
     *(f"/samples?{urlencode(query)}" for query in _SAMPLE_QUERIES),
     *("/", "/quarantine", "/tokens", "/portable", "/withdrawals", "/withdrawals?sort=withdrawn"),
     *("/withdrawals?state=under+way", "/withdrawals?kind=dalvik", "/withdrawals?search=abcd"),
-    *("/changes", "/changes?search=absent", "/changes?search=2999", "/changes?change=now+unknown"),
+    *(f"/changes?{urlencode(query)}" for query in _CHANGE_QUERIES),
     *("/disputes", "/disputes?state=named&sort=your+label", "/disputes?search=absent"),
     *("/notes", "/notes?search=absent", "/notes?state=waiting&sort=asker", f"/notes/{1:016x}"),
     *("/notes/sent", "/notes/sent?answers=new", "/notes/sent?search=absent", "/sharing", "/users"),
@@ -63,6 +92,7 @@ _ADMIN_PAGES = (
     *("/", "/families", "/families?search=29&sort=family", "/map", "/labels", "/quarantine"),
     *("/training", "/training?search=absent", "/models", "/models/1", "/owners", "/tokens"),
     *("/conflicts", "/conflicts?search=29&sort=family", f"/conflicts/{1:016x}", "/clusters"),
+    "/clusters?search=other&sort=nearest+family",
     *("/set-aside", "/set-aside?search=29&sort=label", "/rulings", "/rulings?search=absent"),
     *("/users", "/audit?from=2023-11-16&to=2023-11-17", "/audit?to=2023-11-20&action=join"),
     *(
@@ -71,6 +101,7 @@ _ADMIN_PAGES = (
         "/audit?action=join",
         "/audit?search=x86&who=acme",
         "/audit?who=admin&action=upload",
+        "/audit?search=absent&action=upload",
     ),
 )
 
@@ -91,6 +122,7 @@ def fill(ours: Consortium, samples: int, families: int) -> None:
         _widen_reports(connection, families)
         count = sa.select(sa.func.count()).select_from(schema.samples).scalar_subquery()
         connection.execute(schema.accounts.update().filter_by(id=owner).values(samples=count))
+        _add_clusters(connection)
     if not ours.database.is_sqlite:
         with ours.database.engine.connect() as connection:  # As autovacuum would.
             connection.execution_options(isolation_level="AUTOCOMMIT")
@@ -133,25 +165,35 @@ def _add_rows(connection: sa.Connection, owner: int, samples: int, families: int
 
 
 def _add_verdicts(connection: sa.Connection, owner: int) -> None:
-    """A third of the verdicts are unknown, and a tenth have changed. None waits to be judged."""
+    """All verdicts have changed: a third to unknown, and the rest from it. None awaits a sweep."""
+    connection.execute(schema.verdicts.delete())
     connection.execute(
-        sa.text("""
+        sa.text(f"""
             INSERT INTO verdicts (sample, account_id, id, name, is_current, previous, changed_at,
-                position)
+                position, change)
             SELECT number, account_id, id, CASE WHEN number % 3 = 0 THEN 'unknown' ELSE family END,
-                true, CASE WHEN number % 10 = 1 THEN 'Synthetic.0' END,
-                CASE WHEN number % 10 = 1 THEN 1.8e9 END, CASE WHEN number % 10 = 1 THEN number END
-            FROM samples WHERE number NOT IN (SELECT sample FROM verdicts)""")
+                true, CASE WHEN number % 3 = 0 THEN family ELSE 'unknown' END, 1.8e9, number,
+                CASE WHEN number % 3 = 0 THEN {Change.NOW_UNKNOWN} ELSE {Change.NEWLY_NAMED} END
+            FROM samples""")
     )
-    # The worst case for a filter: a common verdict that only the oldest samples have.
+    # The worst case for a filter or a search: common verdicts that only the oldest samples have.
     oldest = schema.verdicts.update().where(schema.verdicts.c.sample <= 20_000)
-    connection.execute(oldest.values(name="Retired"))
+    connection.execute(oldest.values(name="Retired", change=Change.ANOTHER_FAMILY))
+    old = schema.verdicts.update().where(schema.verdicts.c.sample <= 300_000)
+    connection.execute(old.values(previous=schema.verdicts.c.previous + ".former"))
     state = connection.execute(schema.kinds.select().filter_by(kind="x86")).one()._asdict()
     done = {
         name: state[name] for name in ("kind", "model_version", "registry_revision", "revision")
     }
     connection.execute(schema.sweeps.delete())
     connection.execute(schema.sweeps.insert().values(account_id=owner, spans=[], waiting=0, **done))
+
+
+def _add_clusters(connection: sa.Connection) -> None:
+    """Add all the unknown samples that a survey takes: a family of 1,000, and 200 of twenty."""
+    families = [rig.FAMILIES + max(0, n // 20 - 49) for n in range(5000)]
+    batch = [uploads.Upload(one, Kind.X86, secrets.token_hex(16)) for one in rig.tensors(families)]
+    uploads.store(connection, accounts.named(connection, "other"), batch)
 
 
 def _add_disputes(connection: sa.Connection) -> None:
@@ -226,13 +268,24 @@ def _cpu_seconds(ours: Consortium) -> float:
     return time.process_time() + nanoseconds / 1e9
 
 
-def time_page(ours: Consortium, visitor: Visitor, path: str, repeats: int) -> float:
+def _median_ms(ours: Consortium, request: Callable[[], httpx.Response], repeats: int) -> str:
     seconds = []
     for _ in range(repeats):
         before = _cpu_seconds(ours)
-        visitor.get(path).raise_for_status()
+        request().raise_for_status()
         seconds.append(_cpu_seconds(ours) - before)
-    return 1e3 * median(seconds)
+    return f"{1e3 * median(seconds):4.0f} ms"
+
+
+def _requests(visitor: Visitor, path: str) -> dict[str, Callable[[], httpx.Response]]:
+    """Wait for a page's background work. Return it and what it leads to, each with a caption."""
+    text = visitor.page(path, live=True)
+    requests: dict[str, Callable[[], httpx.Response]] = {"": partial(visitor.get, path)}
+    if query := next_page(text):
+        requests[", next page "] = partial(visitor.get, path.partition("?")[0] + query)
+    if naming := re.search(r"/clusters/\w+/name", text):
+        requests[", preview of naming "] = partial(visitor.post, naming[0], family="Synthetic.New")
+    return requests
 
 
 def main() -> None:
@@ -255,11 +308,15 @@ def main() -> None:
                 for role, who, paths in visits:
                     visitor = Visitor(ours, who)
                     for path in (path for path in paths if path.startswith(options.only)):
-                        query = next_page(visitor.page(path, live=True))
-                        pages = [path, path.partition("?")[0] + query] if query else [path]
-                        times = [time_page(ours, visitor, one, options.repeats) for one in pages]
-                        shown = ", next page ".join(f"{ms:4.0f} ms" for ms in times)
+                        shown = "".join(
+                            caption + _median_ms(ours, request, options.repeats)
+                            for caption, request in _requests(visitor, path).items()
+                        )
                         print(f"{role} {path:<62}{shown}", flush=True)
+                if "/notes".startswith(options.only):
+                    notes = partial(ours.http(owner).get, "/notes/received")
+                    shown = _median_ms(ours, notes, options.repeats)
+                    print(f"{'owner, API /notes/received':<68}{shown}")
 
 
 if __name__ == "__main__":
