@@ -10,7 +10,9 @@ import pytest
 from malkin_core.codecs.learning import learn_codec
 from malkin_core.kinds import Kind
 from malkin_core.readers import read_sample
+from malkin_lab.mutations import junk_mixes, mutated
 from malkin_models.dataset import Dataset
+from malkin_models.serving.model import Model
 from malkin_models.settings import TrainingSettings
 from malkin_worker import pipeline
 from tests.support.outside import SHARED, needs_shared
@@ -21,7 +23,7 @@ A_FAMILY = 100
 TEST_FOLDS = ("0", "1")
 # Shares of the test samples, each two or three points worse than was measured.
 LIMITS = {
-    "big2015": {"likeliest": 0.94, "named": 0.83, "misnamed": 0.03},
+    "big2015": {"likeliest": 0.94, "named": 0.83, "junked": 0.655, "misnamed": 0.03},
     "ransomware": {"likeliest": 0.795, "named": 0.33, "misnamed": 0.03},
 }
 
@@ -63,13 +65,23 @@ def train_on(samples):
 
 
 @pytest.fixture(scope="module", params=LIMITS)
-def graded(request, tmp_path_factory):
-    """The corpus's limits; and for each test sample, whether it is right and whether named."""
+def trial(request, tmp_path_factory):
     rows = read_slice(request.param, tmp_path_factory.mktemp("slice"))
     codec, model = train_on([row[:2] for row in rows if row[2] not in TEST_FOLDS])
     unseen, truth, _ = zip(*(row for row in rows if row[2] in TEST_FOLDS), strict=True)
-    found = model.predict(np.array([codec.encode(sample).values() for sample in unseen]))
-    return LIMITS[request.param], np.array(model.families)[found.best] == truth, found.known
+    return LIMITS[request.param], codec, Model.from_bytes(model.to_bytes()), unseen, truth
+
+
+def grade(trial, mutation=lambda sample, _: sample):
+    """The corpus's limits; and for each test sample, whether it is right and whether named."""
+    limits, codec, model, unseen, truth = trial
+    found = model.predict(np.array([codec.encode(s).values() for s in mutated(unseen, mutation)]))
+    return limits, np.array(model.families)[found.best] == truth, found.known
+
+
+@pytest.fixture(scope="module")
+def graded(trial):
+    return grade(trial)
 
 
 def test_the_likeliest_family_is_right(graded):
@@ -85,3 +97,11 @@ def test_samples_get_their_name(graded):
 def test_few_samples_get_a_wrong_name(graded):
     limits, is_right, is_named = graded
     assert (~is_right & is_named).mean() <= limits["misnamed"]
+
+
+@pytest.mark.parametrize("trial", ["big2015"], indirect=True)
+def test_most_junked_samples_keep_their_name(trial):
+    for mix in junk_mixes(trial[3], Kind.X86).values():
+        limits, is_right, is_named = grade(trial, mix)
+        assert (is_right & is_named).mean() >= limits["junked"]
+        assert (~is_right & is_named).mean() <= limits["misnamed"]

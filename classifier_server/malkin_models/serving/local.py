@@ -11,8 +11,9 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from malkin_core.container import Arrays, nest, nested
+from malkin_core.container import Arrays, nest, nested, under
 from malkin_models.arrays import Floats, Integers, Mask, blocks, units
+from malkin_models.serving.cleaner import Cleaner
 from malkin_models.serving.metric import Points, average, has_all, joined, presence
 
 _RIDGE = 0.03
@@ -22,15 +23,22 @@ _FEW_LANDMARKS, _SEARCH_AXES = 2000, 128
 _BLOCK = 64
 _BARRED = -2  # Below every cosine.
 
+# A number for each point, and one for each landmark. Equal ones never meet.
+Tags = tuple[Integers, Integers]
+
 
 class Votes(NamedTuple):
-    """For each sample, its neighbours' labels and what each adds to its label's score."""
+    """For each sample, its neighbours, their labels, and what each adds to its label's score."""
 
+    neighbours: Integers
     labels: Integers
     weights: Floats
 
     def take(self, rows: Integers) -> "Votes":
-        return Votes(self.labels[rows], self.weights[rows])
+        return Votes(self.neighbours[rows], self.labels[rows], self.weights[rows])
+
+    def strongest(self) -> Integers:
+        return np.take_along_axis(self.neighbours, self.weights.argmax(axis=1)[:, None], 1)[:, 0]
 
     def scores(self, columns: int) -> Floats:
         cells = self.labels + columns * np.arange(len(self.labels))[:, None]
@@ -47,8 +55,7 @@ class Landmarks:
     neighbours: int = 24
     narrowness: int = 4
 
-    def votes(self, points: Floats, tags: tuple[Integers, Integers] | None = None) -> Votes:
-        """`tags` has a number for each point and each landmark. Equal ones never meet."""
+    def votes(self, points: Floats, tags: Tags | None = None) -> Votes:
         count = min(self.neighbours, len(self.labels))
         nearest = np.zeros((len(points), count), np.intp)
         weights = np.zeros(nearest.shape, np.float32)
@@ -61,7 +68,7 @@ class Landmarks:
             nearest[rows] = np.argpartition(cosines, -count)[:, -count:]
             allowed = np.take_along_axis(cosines, nearest[rows], axis=1) > _BARRED
             weights[rows] = self._fit(points[rows], self.points[nearest[rows]], allowed)
-        return Votes(self.labels[nearest], weights)
+        return Votes(nearest, self.labels[nearest], weights)
 
     @cached_property
     def _index(self) -> Floats:
@@ -101,14 +108,33 @@ class LocalMember:
     coverage: Floats
     families: tuple[str, ...]
     complete: tuple[Mask, ...] = ()
+    cleaner: Cleaner | None = None  # For the first part.
 
     def outputs(self, values: Floats, points: Points) -> Floats:
-        pairs = zip(self.landmarks, self.with_whole(points), strict=True)
-        return self.tally([landmarks.votes(own) for landmarks, own in pairs], presence(points))
+        return self.tally(self.votes(points), presence(points))
 
-    def with_whole(self, points: Points) -> Points:
-        """The points to ask each of `landmarks` about."""
-        return [*points, whole(points)] if self.complete else points
+    def votes(self, points: Points, tags: Sequence[Tags | None] = ()) -> list[Votes]:
+        """Ask each of `landmarks`, with its own `tags` if there are any."""
+        first_tags, *other_tags = tags or [None] * len(self.landmarks)
+        first, cleaned = self._votes_without_junk(points[0], first_tags)
+        others = [*points[1:], whole([cleaned, *points[1:]])] if self.complete else points[1:]
+        asked = zip(self.landmarks[1:], others, other_tags, strict=True)
+        return [first, *(landmarks.votes(own, own_tags) for landmarks, own, own_tags in asked)]
+
+    def _votes_without_junk(self, points: Floats, tags: Tags | None) -> tuple[Votes, Floats]:
+        """The first part's votes, and the points that got them."""
+        landmarks = self.parts[0]
+        votes = landmarks.votes(points, tags)
+        if not self.cleaner:
+            return votes, points
+        rows = self.cleaner.junked(points, landmarks.points[votes.strongest()])
+        if len(rows):
+            points = points.copy()
+            points[rows] = self.cleaner.clean(points[rows])
+            again = landmarks.votes(points[rows], tags and (tags[0][rows], tags[1]))
+            for column, renewed in zip(votes, again, strict=True):
+                column[rows] = renewed
+        return votes, points
 
     @cached_property
     def landmarks(self) -> tuple[Landmarks, ...]:
@@ -131,7 +157,9 @@ class LocalMember:
         for part, rows in zip(parts, self.complete, strict=False):
             part["complete"] = rows
         kernel = np.array([self.parts[0].neighbours, self.parts[0].narrowness])
-        return {"coverage": self.coverage, "kernel": kernel, **nest(parts)}
+        cleaner = vars(self.cleaner) if self.cleaner else {}
+        cleaner = {f"cleaner.{key}": array for key, array in cleaner.items()}
+        return {"coverage": self.coverage, "kernel": kernel, **cleaner, **nest(parts)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, families: tuple[str, ...]) -> Self:
@@ -142,4 +170,5 @@ class LocalMember:
             for part in stored
         )
         complete = tuple(part["complete"] for part in stored if "complete" in part)
-        return cls(tuple(parts), arrays["coverage"], families, complete)
+        cleaner = Cleaner(**own) if (own := under(arrays, "cleaner")) else None
+        return cls(tuple(parts), arrays["coverage"], families, complete, cleaner)

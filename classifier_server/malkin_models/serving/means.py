@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from malkin_core.container import Arrays, nested
-from malkin_models.arrays import Floats, Integers, units
-from malkin_models.serving.local import Landmarks, LocalMember, Votes
+from malkin_models.arrays import Floats, units
+from malkin_models.serving.local import Landmarks, LocalMember, Tags, Votes
 
 _GAIN = 1.5
 
@@ -20,14 +20,13 @@ class Means(Landmarks):
     neighbours: int = 12  # Each stands for five samples or more, so fewer are needed.
     narrowness: int = 3
 
-    def votes(self, points: Floats, tags: tuple[Integers, Integers] | None = None) -> Votes:
-        nearest, weights = self._directions.votes(points, tags)
-        return Votes(self.labels[nearest], weights * self._gains[nearest])
+    def votes(self, points: Floats, tags: Tags | None = None) -> Votes:
+        votes = self._directions.votes(points, tags)
+        return votes._replace(weights=votes.weights * self._gains[votes.neighbours])
 
     @cached_property
     def _directions(self) -> Landmarks:
-        numbers = np.arange(len(self.points))
-        return Landmarks(units(self.points), numbers, self.neighbours, self.narrowness)
+        return Landmarks(units(self.points), self.labels, self.neighbours, self.narrowness)
 
     @cached_property
     def _gains(self) -> Floats:

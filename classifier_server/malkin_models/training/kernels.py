@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from malkin_models.arrays import Floats, Integers, Mask, blocks, distinct_rows, first_rows
+from malkin_models.serving.cleaner import Cleaner
 from malkin_models.serving.kernel import Kernel, KernelMember, similarities
 from malkin_models.serving.local import Landmarks, LocalMember, Votes
 from malkin_models.serving.metric import Points, average, has_all, presence
@@ -97,7 +98,9 @@ class KernelFit:
 class LocalFit:
     """The local member of some examples, which can be asked as if it had learned fewer."""
 
-    def __init__(self, examples: Examples, families: tuple[str, ...]) -> None:
+    def __init__(
+        self, examples: Examples, families: tuple[str, ...], cleaner: Cleaner | None
+    ) -> None:
         present = presence(examples.points)
         parts = tuple(
             # Rounded as they will be stored, so that the line is drawn for the served model.
@@ -117,7 +120,7 @@ class LocalFit:
             whole = examples.coverage(present, len(families))[-1] * distinctness.min(axis=0)
             weights = np.vstack([weights - (1 - _LEAST_WEIGHT) * whole, whole])
         self._examples, self._present = examples, present
-        self.member = LocalMember(parts, weights, families, complete)
+        self.member = LocalMember(parts, weights, families, complete, cleaner)
 
     def without_group(self, asked: Examples) -> list[Votes]:
         return self._votes(asked.points, asked.groups, self._examples.groups)
@@ -126,6 +129,4 @@ class LocalFit:
         return self._votes(asked.points, asked.labels, self._examples.labels)
 
     def _votes(self, points: Points, asked: Integers, learned: Integers) -> list[Votes]:
-        member = self.member
-        parts = zip(member.landmarks, member.with_whole(points), self._present, strict=True)
-        return [landmarks.votes(own, (asked, learned[has])) for landmarks, own, has in parts]
+        return self.member.votes(points, [(asked, learned[has]) for has in self._present])

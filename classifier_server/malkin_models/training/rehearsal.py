@@ -10,6 +10,7 @@ from malkin_models.serving.members import Member
 from malkin_models.serving.metric import average, presence
 from malkin_models.serving.model import Model
 from malkin_models.settings import KERNEL, LOCAL
+from malkin_models.training.cleaning import learn_cleaner
 from malkin_models.training.kernels import Examples, LocalFit
 from malkin_models.training.plan import Plan
 from malkin_models.training.strangers import Trial
@@ -33,7 +34,7 @@ class Rehearsal:
         self._kernel_scores[~plan.in_core] = kernel.member.outputs(np.empty(0), others)
         self.landmarks = max(len(part.landmarks) for part in kernel.member.kernels)
 
-        local = LocalFit(plan.examples(plan.distinct), plan.families)
+        local = LocalFit(plan.examples(plan.distinct), plan.families, learn_cleaner(plan))
         self._votes = local.without_group(rows.take(plan.leaders))
         self._places = (np.cumsum(plan.leaders) - 1)[plan.groups]
         self._plan, self._kernel, self._local = plan, kernel, local
