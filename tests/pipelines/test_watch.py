@@ -396,8 +396,20 @@ class TestUploading:
         once(owner, inbox, upload=True, family="Wrong")
         owner.relabel(file, "Right")
         file.touch()
-        assert once(owner, inbox, upload=True, family="Wrong") == []
+        again = once(owner, inbox, upload=True, family="Wrong")
+        # A refused member has no hash to show that it is the same.
+        assert [line.get("code") for line in again] == ["no-code"] * bool(file.suffix)
         assert [sample.family for sample in owner.samples()] == ["Right"]
+
+    def test_an_archive_that_grows_keeps_what_was_corrected(self, owner, inbox):
+        for number in range(2):
+            with zipfile.ZipFile(inbox / "a.zip", "a") as archive:
+                archive.writestr(f"m{number}", DISTINCT.listing(0, 100 + number))
+            assert len(once(owner, inbox, upload=True, family="Wrong", tlp="amber")) == 1
+            if not number:
+                owner.relabel(inbox / "a.zip", "Right", tlp="green")
+        marks = {(sample.family, sample.tlp) for sample in owner.samples()}
+        assert marks == {("Right", "green"), ("Wrong", "amber")}
 
 
 def test_other_commands_load_neither_watchfiles_nor_karton():

@@ -61,7 +61,8 @@ class Uploader:
     to withdraw a sample that was stored before.
 
     Naming a file loosens its TLP and undoes its withdrawal, which only a person may do. So in an
-    `unattended` upload no path counts as named. The label `not_a_family` counts as none.
+    `unattended` upload no path counts as named, and a sample that was stored from the same path
+    before keeps the label and TLP that it has now. The label `not_a_family` counts as none.
     """
 
     def __init__(
@@ -81,7 +82,7 @@ class Uploader:
         family_of = labelling(options.get("family"), options.get("family_from_dir", False), labels)
         paths = as_list(paths)
         self._session, self._ledger = session, session.ledger
-        self._dry_run = dry_run
+        self._dry_run, self._unattended = dry_run, unattended
         self._given = set() if unattended else {absolute(path) for path in paths}
         self._tlp = None if tlp is None else Tlp(tlp)
         self._withdrawn_digests = self._ledger.withdrawn_digests()
@@ -229,10 +230,13 @@ class Uploader:
         if undoes is not None and not self._loosens(prepared) and self._has_turned_red(sample):
             return Result(prepared.entry.path, error=InputError(_TURNED_RED))
         sample_id = sample.id if undoes is None else sample.file_id or sample.id
+        tlp = self._tlp
+        if state and self._is_unattended_repeat(prepared, sample):
+            prepared, tlp = replace(prepared, family=state.family), state.tlp
         item = NewSample(
             sample_id,
             prepared.family,
-            self._tlp,
+            tlp,
             tensor=prepared.tensor,
             named=named,
             file_id=None if sample.file_id == sample_id else sample.file_id,
@@ -241,6 +245,11 @@ class Uploader:
             older_tensors=[] if sample.is_stored else prepared.older_tensors,
         )
         return Planned(prepared, sample, sample_id, item)
+
+    def _is_unattended_repeat(self, prepared: EncodedSample, sample: Tracked) -> bool:
+        if not (self._unattended and sample.is_stored):
+            return False
+        return absolute(prepared.entry.path) in self._ledger.paths([sample.id])[sample.id]
 
     def _has_turned_red(self, sample: Tracked) -> bool:
         return bool(self._tracker.shared.here.turned_red([sample.id, sample.file_id or sample.id]))

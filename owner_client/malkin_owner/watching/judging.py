@@ -4,15 +4,12 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from malkin_core.errors import InputError, MalkinError, WrongOptionError
 from malkin_core.kinds import Kind
 from malkin_core.labels.labelling import labelling
 from malkin_core.labels.names import clean_family
-from malkin_core.parallel import map_files
-from malkin_core.readers import read_input
 from malkin_core.wire.states import Tlp
 from malkin_core.wire.training import ModelSummary
 from malkin_core.wire.verdicts import Verdict
@@ -81,10 +78,6 @@ class Classifying:
             self.session, paths, format, kind and Kind(kind), self.local
         )
 
-    def is_unchanged(self, path: Path, entries: list[Entry]) -> bool:
-        """Whether a file with a new stamp must not be handled again. Classifying does no harm."""
-        return False
-
     def judge_again(self, entries: list[Entry]) -> tuple[list[Verdict | None], set[str]]:
         """Return the verdicts on one model's samples, and the files that must be read again."""
         # A tensor that was made to stay here has no noise, and must never be sent.
@@ -138,17 +131,6 @@ class Uploading(Classifying):
         )
         return ((result, None) for result in uploader.run())
 
-    def is_unchanged(self, path: Path, entries: list[Entry]) -> bool:
-        """Uploading a file that was only touched would undo a label that was corrected since."""
-        if not any(entry.line.get("id") for entry in entries):
-            return False
-        if not entries[0].member and path.is_file():  # Hashing is quicker than reading.
-            with suppress(OSError), path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest() == entries[0].identity
-        read = partial(_contents, self._options.get("format"), self._options.get("kind"))
-        now = dict(map_files(read, [path], lambda *_: ("", None)))
-        return now == {entry.member: entry.line.get("sha256") for entry in entries}
-
     def tell_changes(self, on_change: Callable[[Change], object]) -> None:
         reading = Reading(self.session, self._cursor)
         reading.run(on_change, wait=False, local=self.local)
@@ -157,12 +139,6 @@ class Uploading(Classifying):
     def _check_options(self) -> None:
         given = self._options
         labelling(given.get("family"), given.get("family_from_dir", False), given.get("labels"))
-
-
-def _contents(format: str | None, kind: Kind | None, path: Path) -> list[tuple[str, str | None]]:
-    """Return what each sample's path has after the file's, with its hash if it can be read."""
-    readings = read_input(path, format=format, kind=kind and Kind(kind), digest=True)
-    return [(reading.path.removeprefix(str(path)), reading.sha256) for reading in readings]
 
 
 def _digest(value: object) -> str:

@@ -161,14 +161,10 @@ class _Watcher:
     def _handle(self, ready: dict[str, str]) -> None:
         names = {}
         for name, stamp in ready.items():
-            file, held = self._path(name), self._journal.entries_of(name)
             if self._journal.come_back(name, stamp):
                 self._arrivals.done(name, stamp)
-            elif not _may_be_cured(held) and self._judge.is_unchanged(file, held):
-                self._journal.record(name, stamp, None, held, [])
-                self._arrivals.done(name, stamp)
             else:
-                names[str(file)] = name
+                names[str(self._path(name))] = name
         if not names:
             return
         if not self._judge.local:  # The owner may have changed the noise or the key meanwhile.
