@@ -123,10 +123,4 @@ def rule(
         proposal = propose(connection)
         if proposal.steps and request.digest and request.digest != proposal.plan().digest:
             raise ConflictError("the samples have changed since the preview: look again")
-        return rulings.carry_out(connection, admin.name, _without_hint(proposal))
-
-
-def _without_hint(proposal: Proposal) -> Proposal:
-    """A preview names the families that a new name resembles. The ruling does not keep them."""
-    before, hint, _ = proposal.headline.partition(f"{proposal.family} (similar to ")
-    return replace(proposal, headline=f"{before}{proposal.family}") if hint else proposal
+        return rulings.carry_out(connection, admin.name, replace(proposal, hint=""))

@@ -1,6 +1,5 @@
 """Ask the models: for verdicts, similar samples, and clusters of unknown ones."""
 
-from collections import Counter
 from typing import Annotated, cast
 
 from pydantic import Field
@@ -114,14 +113,10 @@ def all_clusters(
 
 
 def describe_shared(found: emerging.Survey) -> wire.SharedClusters:
-    clusters = []
-    for group in found.groups:
-        size, owners = len(group.members), Counter(member.owner for member in group.members)
-        clusters.append(
-            wire.SharedCluster(
-                group.id, group.kind, group.nearest, size, dict(owners.most_common())
-            )
-        )
+    clusters = [
+        wire.SharedCluster(group.id, group.kind, group.nearest, len(group.members), group.owners)
+        for group in found.groups
+    ]
     return wire.SharedClusters(clusters, found.left_out)
 
 

@@ -76,10 +76,10 @@ class Planner:
             FamilyAction.SPLIT, f"Split {moved.name} off {moved.family}", [moved], moved.name
         )
 
-    def target(self, text: str, may_be_new: bool) -> tuple[str, str]:
-        """Return the family that a name stands for, and how a preview should call it."""
+    def target(self, text: str, may_be_new: bool) -> tuple[str, str, str]:
+        """Return the family that a name stands for, how to call it, and a hint for a preview."""
         entry = self._find(text, may_be_new)
-        return entry.family, self._describe_target(entry)
+        return entry.family, self._call(entry), self._hint(entry)
 
     def _move_one(
         self, action: FamilyAction, moved: RegistryEntry, into: RegistryEntry
@@ -111,9 +111,13 @@ class Planner:
 
     def _describe_target(self, target: RegistryEntry) -> str:
         """Name the target for the preview, and point out a new one: it may be a typing mistake."""
-        if not self._is_new(target):
-            return target.family
-        return f"the new name {target.family}{self._similar_names(target.name, ' (similar to {})')}"
+        return self._call(target) + self._hint(target)
+
+    def _call(self, target: RegistryEntry) -> str:
+        return f"the new name {target.family}" if self._is_new(target) else target.family
+
+    def _hint(self, target: RegistryEntry) -> str:
+        return self._similar_names(target.name, " (similar to {})") if self._is_new(target) else ""
 
     def _similar_names(self, name: str, remark: str) -> str:
         """Fill `remark` with similar known names, or return nothing if there are none."""

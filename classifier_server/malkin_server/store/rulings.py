@@ -60,6 +60,7 @@ class Proposal:
     headline: str
     steps: Sequence[Step]
     undoes: str | None = None
+    hint: str = ""  # For the preview alone.
 
     def plan(self) -> RulingPlan:
         counts = Counter((step.owner, step.label, step.old, step.new) for step in self.steps)
@@ -67,7 +68,7 @@ class Proposal:
         changes.sort(key=lambda change: (-change.samples, change.owner, change.label or ""))
         amount = counted(len(self.steps), "sample") if self.steps else "no sample changes"
         digest = crypto.checksum(repr(sorted(self.steps)).encode()).hex()[:16]
-        summary = f"{self.headline}: {amount}."
+        summary = f"{self.headline}{self.hint}: {amount}."
         return RulingPlan(self.kind, self.action, summary, changes, digest, self.undoes)
 
 
@@ -82,9 +83,9 @@ def propose_settlement(
     query = query.where(conflicts.c.id == conflict_id, kinds.is_known(conflicts.c.kind))
     if not (rows := connection.execute(query).all()):
         raise NotFoundError(f"there is no conflict {conflict_id}: see `malkin admin conflicts`")
-    kind, family, outcome = Kind(rows[0].kind), None, "with no label"
+    kind, family, outcome, hint = Kind(rows[0].kind), None, "with no label", ""
     if text is not None:
-        family, described = Planner(connection, kind).target(text, may_be_new)
+        family, described, hint = Planner(connection, kind).target(text, may_be_new)
         outcome = f"as {described}"
     registry = families.registry(connection, kind)
 
@@ -99,7 +100,7 @@ def propose_settlement(
         if not is_chosen(row.trains_as)
     ]
     headline = f"Settle conflict {conflict_id} {outcome}"
-    return Proposal(kind, RulingAction.SETTLE, conflict_id, family, headline, steps)
+    return Proposal(kind, RulingAction.SETTLE, conflict_id, family, headline, steps, hint=hint)
 
 
 def propose_name(
@@ -110,7 +111,7 @@ def propose_name(
     text: str,
 ) -> Proposal:
     """Let a cluster's samples, each given as its owner's name and its id, train as one family."""
-    family, described = Planner(connection, kind).target(text, may_be_new=True)
+    family, described, hint = Planner(connection, kind).target(text, may_be_new=True)
     query = _SAMPLES.where(samples.c.family_key.is_(None))
     steps = []
     for owner in {owner for owner, _ in members}:
@@ -118,7 +119,7 @@ def propose_name(
         rows = connection.execute(query.where(*own))
         steps += [_step(row, family) for row in rows if row.trains_as != family]
     headline = f"Let cluster {cluster_id} train as {described}"
-    return Proposal(kind, RulingAction.NAME_CLUSTER, cluster_id, family, headline, steps)
+    return Proposal(kind, RulingAction.NAME_CLUSTER, cluster_id, family, headline, steps, hint=hint)
 
 
 def propose_release(connection: sa.Connection, held: Quarantine) -> Proposal:
