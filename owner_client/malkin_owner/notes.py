@@ -36,7 +36,7 @@ class Notes:
         return self._session.connection.post("/notes/sent", request, SentNote)
 
     def sent(self, *, search: str = "") -> list[SentNote]:
-        """Return this account's notes, newest first. Their answers then count as seen."""
+        """Return this account's notes, newest first. Answers to your own then count as seen."""
         connection = self._session.connection
         sent = list(connection.pages("/notes/sent", SentNote, search=search))
         for ids in id_batches([one.id for note in sent for one in note.answers if one.new]):

@@ -20,6 +20,7 @@ from malkin_server.runtime.opening import open_database
 from malkin_server.store import accounts, inbox, notes, schema
 from tests.console.test_pages import store
 from tests.support.consortium import json_lines, store_red
+from tests.support.teams import colleague
 
 
 def members(consortium, family="Emotet", tlp="green", count=1):
@@ -69,6 +70,17 @@ def test_an_answer_names_its_holder_to_the_asker_alone(consortium):
     [answer] = asker.notes.sent()[0].answers
     assert (answer.holder, answer.text, answer.new) == ("holder", "Gladly", True)
     assert asker.notes.counts() == NoteCounts(0, 0)
+
+
+def test_a_colleague_cannot_read_an_answer_away(sqlite_consortium):
+    asker, holder, _ = members(sqlite_consortium)
+    ann = colleague(sqlite_consortium, asker, "ann")
+    holder.notes.answer(ann.notes.ask("Call us", family="Emotet").id, "Gladly")
+    [answer] = asker.notes.sent()[0].answers
+    assert (answer.text, answer.new, asker.notes.counts().new_answers) == ("Gladly", False, 0)
+    assert ann.notes.counts().new_answers == 1
+    assert ann.notes.sent()[0].answers[0].new
+    assert ann.notes.counts().new_answers == 0
 
 
 def test_notes_name_their_user_and_need_the_scope_upload(sqlite_consortium, tmp_path):

@@ -60,7 +60,7 @@ def received_note(user: User, id: str) -> ReceivedNote:
 
 @needs(Scope.UPLOAD)
 def sent_notes(user: User, wanted: Wanted) -> Page[SentNote]:
-    return user.fetch(browsing.sent_notes, user.id, wanted)
+    return user.fetch(browsing.sent_notes, user.id, user.person, wanted)
 
 
 @admin_only

@@ -144,6 +144,10 @@ class User:
     def is_admin(self) -> bool:
         return self.caller.role is Role.ADMIN and self.may(Scope.MANAGE)
 
+    @property
+    def person(self) -> str:
+        return self.caller.user or self.name
+
     def may(self, scope: Scope) -> bool:
         return self.caller.scope.includes(scope)
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from malkin_core.errors import InputError
 from malkin_core.labels.names import MAX_NAME_LENGTH, name_key, typed_family
+from malkin_core.printing import is_printable
 from malkin_core.wire import notes as wire
 from malkin_core.wire.accounts import Scope
 from malkin_server import crypto
@@ -17,9 +18,6 @@ from malkin_server.store import audit, inbox, notes, server_state
 # PostgreSQL takes no NUL in a text.
 Words = Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00]*$")]
 AfterNote = Annotated[ShortId | None, Field(description="The last id already seen")]
-
-# Persian, Indic scripts and emoji need these two characters, which Python calls unprintable.
-_JOINERS = "\u200c\u200d"
 
 
 @needs(Scope.UPLOAD)
@@ -40,9 +38,9 @@ def ask(user: User, request: wire.NoteRequest) -> wire.SentNote:
     digest = crypto.hash_secret(json.dumps([request.reference, name_key(family or ""), text]))
     with user.write() as connection:
         if (note_id := notes.repeated(connection, user.id, digest)) is None:
-            note_id = notes.leave(connection, user.id, _person(user), about, text, digest)
+            note_id = notes.leave(connection, user.id, user.person, about, text, digest)
             audit.record(connection, user.name, "leave-note", id=note_id)
-        return notes.get(connection, user.id, note_id)
+        return notes.get(connection, user.id, user.person, note_id)
 
 
 @needs(Scope.UPLOAD)
@@ -50,7 +48,7 @@ def sent_notes(
     user: User, search: Words = "", limit: PageSize = 100, after: AfterNote = None
 ) -> list[wire.SentNote]:
     """One page of the notes that the account has left, with their answers, newest first."""
-    return user.fetch(notes.page, user.id, search, limit, after)
+    return user.fetch(notes.page, user.id, user.person, search, limit, after)
 
 
 @needs(Scope.UPLOAD)
@@ -63,17 +61,17 @@ def retract_note(user: User, id: ShortId) -> None:
 
 @needs(Scope.UPLOAD)
 def mark_answers_seen(user: User, request: wire.SeenAnswers) -> None:
-    """Stop counting these answers as new. Their holders are not told."""
+    """Stop counting these answers to one's own notes as new. Their holders are not told."""
     with user.write() as connection:
-        notes.mark_seen(connection, user.id, request.ids)
+        notes.mark_seen(connection, user.id, user.person, request.ids)
 
 
 @needs(Scope.UPLOAD)
 def count_notes(user: User) -> wire.NoteCounts:
-    """How many notes wait for the account, and how many answers it has not seen."""
+    """How many notes wait for the account, and how many answers this user has not seen."""
     with user.read() as connection:
         waiting = inbox.count_waiting(connection, user.id)
-        return wire.NoteCounts(waiting, notes.count_new_answers(connection, user.id))
+        return wire.NoteCounts(waiting, notes.count_new_answers(connection, user.id, user.person))
 
 
 @needs(Scope.UPLOAD)
@@ -101,7 +99,7 @@ def answer_note(user: User, id: ShortId, request: wire.AnswerRequest) -> wire.Re
     """Answer a note, once. Its asker, and no other member, learns the account's and user's name."""
     text = _one_line(request.text)
     with user.write() as connection:
-        if inbox.reply(connection, user.id, _person(user), id, text):
+        if inbox.reply(connection, user.id, user.person, id, text):
             audit.record(connection, user.name, "answer-note", id=id)
         return inbox.get(connection, user.id, id)
 
@@ -111,7 +109,7 @@ def answer_note(user: User, id: ShortId, request: wire.AnswerRequest) -> wire.Re
 def dismiss_note(user: User, id: ShortId) -> None:
     """Stop a note from waiting. Its asker is not told, and it can still be answered."""
     with user.write() as connection:
-        inbox.reply(connection, user.id, _person(user), id, None)
+        inbox.reply(connection, user.id, user.person, id, None)
 
 
 @needs(Scope.UPLOAD)
@@ -134,10 +132,6 @@ def unmute_asker(user: User, asker: Words) -> None:
         inbox.unmute(connection, user.id, asker)
 
 
-def _person(user: User) -> str:
-    return user.caller.user or user.name
-
-
 def _one_line(text: str) -> str:
     """Turn line breaks into spaces, and refuse what could drive a terminal or reorder a line."""
     line = " ".join(text.split())
@@ -146,6 +140,6 @@ def _one_line(text: str) -> str:
             f"the text must have 1 to {wire.MAX_NOTE_LENGTH} characters, not {len(line)}"
         )
     for character in line:
-        if not (character.isprintable() or character in _JOINERS):
+        if not is_printable(character):
             raise InputError(f"the text holds the control character U+{ord(character):04X}")
     return line

@@ -208,9 +208,11 @@ def received_notes(
     return page.with_rows(map(inbox.describe, page.rows))
 
 
-def sent_notes(connection: sa.Connection, account_id: int, wanted: Wanted) -> Page[SentNote]:
+def sent_notes(
+    connection: sa.Connection, account_id: int, reader: str, wanted: Wanted
+) -> Page[SentNote]:
     is_answered = notes.ITS_ANSWERS.exists()
-    has_news = notes.ITS_ANSWERS.where(note_replies.c.is_new).exists()
+    has_news = notes.ITS_ANSWERS.where(note_replies.c.is_new, note_rows.c.user == reader).exists()
     page = lists.computed_page(
         connection,
         wanted,
@@ -218,7 +220,7 @@ def sent_notes(connection: sa.Connection, account_id: int, wanted: Wanted) -> Pa
         filters={"answers": {"new": has_news, "some": is_answered, "none": ~is_answered}},
         sorts={"-asked": _NOTES_BY_TIME, "family": (note_rows.c.family_key, *_NOTES_BY_TIME)},
     )
-    return page.with_rows(notes.with_answers(connection, page.rows))
+    return page.with_rows(notes.with_answers(connection, page.rows, reader))
 
 
 def own_withdrawals(

@@ -101,16 +101,21 @@ def _require_allowance(connection: sa.Connection, asker_id: int, now: float) -> 
         )
 
 
-def get(connection: sa.Connection, asker_id: int, note_id: str) -> SentNote:
+def get(connection: sa.Connection, asker_id: int, reader: str, note_id: str) -> SentNote:
     rows = connection.execute(_sent_by(asker_id).where(notes.c.id == note_id)).all()
-    return with_answers(connection, rows)[0]
+    return with_answers(connection, rows, reader)[0]
 
 
 def page(
-    connection: sa.Connection, asker_id: int, search: str, limit: int, after: str | None
+    connection: sa.Connection,
+    asker_id: int,
+    reader: str,
+    search: str,
+    limit: int,
+    after: str | None,
 ) -> list[SentNote]:
     rows = connection.execute(one_page(select_sent(asker_id, search), limit, after)).all()
-    return with_answers(connection, rows)
+    return with_answers(connection, rows, reader)
 
 
 def select_sent(asker_id: int, search: str) -> sa.Select[Any]:
@@ -128,26 +133,33 @@ def _sent_by(asker_id: int) -> sa.Select[Any]:
     return sa.select(notes).where(notes.c.asker_id == asker_id, is_younger_than(KEPT_DAYS))
 
 
-def with_answers(connection: sa.Connection, rows: Sequence[Any]) -> list[SentNote]:
+def with_answers(connection: sa.Connection, rows: Sequence[Any], reader: str) -> list[SentNote]:
+    """An answer is new only to the user who asked, so no colleague can read it away."""
+    own = {row.id for row in rows if row.user == reader}
     query = _ANSWERS.where(note_replies.c.note_id.in_([row.id for row in rows]))
     answers = defaultdict(list)
     for one in connection.execute(query.order_by(note_replies.c.replied_at)):
-        answer = Answer(one.id, one.name, one.user, one.text, iso_time(one.replied_at), one.is_new)
+        is_new = one.is_new and one.note_id in own
+        answer = Answer(one.id, one.name, one.user, one.text, iso_time(one.replied_at), is_new)
         answers[one.note_id].append(answer)
     return [SentNote(r.id, r.user, r.family, r.text, *times_of(r), answers[r.id]) for r in rows]
 
 
-def count_new_answers(connection: sa.Connection, asker_id: int) -> int:
-    return lists.count(connection, _ANSWERS.where(note_replies.c.is_new, _replies_to(asker_id)))
+def count_new_answers(connection: sa.Connection, asker_id: int, user: str) -> int:
+    new = _ANSWERS.where(note_replies.c.is_new, _replies_to(asker_id, user))
+    return lists.count(connection, new)
 
 
-def mark_seen(connection: sa.Connection, asker_id: int, answer_ids: Collection[str]) -> None:
-    these = note_replies.c.id.in_(answer_ids), _replies_to(asker_id)
+def mark_seen(
+    connection: sa.Connection, asker_id: int, user: str, answer_ids: Collection[str]
+) -> None:
+    these = note_replies.c.id.in_(answer_ids), _replies_to(asker_id, user)
     connection.execute(note_replies.update().where(*these).values(is_new=False))
 
 
-def _replies_to(asker_id: int) -> sa.ColumnElement[bool]:
-    return note_replies.c.note_id.in_(_sent_by(asker_id).with_only_columns(notes.c.id))
+def _replies_to(asker_id: int, user: str) -> sa.ColumnElement[bool]:
+    own = _sent_by(asker_id).where(notes.c.user == user)
+    return note_replies.c.note_id.in_(own.with_only_columns(notes.c.id))
 
 
 def retract(connection: sa.Connection, asker_id: int, note_id: str) -> bool:

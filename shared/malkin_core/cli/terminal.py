@@ -11,11 +11,9 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from malkin_core.errors import ExitCode, MalkinError
+from malkin_core.printing import is_printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
-
-# Python calls these unprintable, but Persian, Indic scripts and emoji need them.
-_JOINERS = "\u200c\u200d"
 
 
 def new_app(help: str, *examples: str, completion: bool = False, **options: Any) -> typer.Typer:
@@ -83,9 +81,7 @@ def printable(value: object) -> str:
     text = str(value)
     if text.isprintable():
         return text
-    return "".join(
-        c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text
-    )
+    return "".join(c if is_printable(c) else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(text: object = "") -> None:
