@@ -38,6 +38,7 @@ _FEWEST_AXES, _MOST_AXES = 32, 256
 # It keeps this many, and one more for each family.
 _BASE_AXES = 56
 _RIDGE, _REFITS = 0.0003, 20
+_MOST_CAUTIOUS = 0.85  # Averages score a related stranger higher than single samples do.
 _TURNS, _MAX_ASKED = 5, 3000
 
 
@@ -115,7 +116,8 @@ class _Builder:
         support = 1 - said.novelty
         # Drawn among all the plan's families: those that the model lacks are strangers too.
         known = Trial(kept[labels], kept[said.best], support)
-        line = draw_line(*self._strangers(model), known, plan.sizes, plan.settings.stranger_share)
+        share = plan.settings.stranger_share
+        line = draw_line(*self._strangers(model), known, plan.sizes, share, _MOST_CAUTIOUS)
         line = replace(line, floors=line.floors[kept])
         told = fit_disclosure(Trial(labels, said.best, support), line.floors, plan.sizes[kept])
         return replace(model, line=line, disclosure=told)

@@ -38,17 +38,23 @@ class Trial:
 
 
 def draw_line(
-    strangers: Trial, lacking: list[Floats], known: Trial, sizes: Integers, share: float
+    strangers: Trial,
+    lacking: list[Floats],
+    known: Trial,
+    sizes: Integers,
+    share: float,
+    most_cautious: float = _MOST_CAUTIOUS,
 ) -> Line:
     """Return the line that lets about this `share` of the strangers through.
 
     `lacking` is, for each part, the strangers' support without it. `sizes` counts groups.
     """
-    floors = _floors(strangers, known, sizes, share)
+    floors = _floors(strangers, known, sizes, share, most_cautious)
     is_large = sizes >= _LARGE
     if 2 <= is_large.sum() < len(sizes):
         outside, inside = (trial.take(is_large[trial.labels]) for trial in (strangers, known))
-        floors = np.where(is_large, _floors(outside, inside, sizes * is_large, share), floors)
+        among_large = _floors(outside, inside, sizes * is_large, share, most_cautious)
+        floors = np.where(is_large, among_large, floors)
 
     # A few samples cover little of their family, so the rest score low. So do strangers.
     weights, is_young = root_weights(strangers.labels, sizes), (sizes > 1) & ~is_large
@@ -67,7 +73,9 @@ def draw_line(
     return Line(floors.astype(np.float32), np.array(surcharges, np.float32))
 
 
-def _floors(strangers: Trial, known: Trial, sizes: Integers, share: float) -> Floats:
+def _floors(
+    strangers: Trial, known: Trial, sizes: Integers, share: float, most_cautious: float
+) -> Floats:
     usual = float(np.median(strangers.support))
     rises, margins = np.zeros(len(sizes)), strangers.support.copy()
     for drawn in rows_by(strangers.best):
@@ -84,8 +92,8 @@ def _floors(strangers: Trial, known: Trial, sizes: Integers, share: float) -> Fl
     # the likelier it is to resemble one of them.
     confused = np.mean(known.best != known.labels) if len(known.labels) else 0
     least = _LEAST + _doubt(sizes) * (_FOR_DOUBT + _FOR_CONFUSION * confused)
-    cautious = np.minimum(least + rises, _MOST_CAUTIOUS)
-    floors = np.maximum(np.clip(expected, cautious, _MOST_CAUTIOUS), seen)
+    cautious = np.minimum(least + rises, most_cautious)
+    floors = np.maximum(np.clip(expected, cautious, most_cautious), seen)
     return np.minimum(floors, FAMILIAR)
 
 
