@@ -26,6 +26,13 @@ def test_only_a_sample_that_junk_has_moved_is_cleaned():
     assert cleaned[1:].tolist() == plain[1:].tolist()
 
 
+def test_a_cleaning_that_heads_for_no_landmark_is_dropped():
+    sideways = Cleaner(CLEANER.gauge, np.outer(JUNK, OTHER - JUNK / 2), CLEANER.offset)
+    points = units(np.array([FIRST + JUNK]))
+    assert scores(points, sideways) == scores(points, None)
+    assert scores(sideways.clean(points), None) != scores(points, None)
+
+
 def test_what_lies_off_the_axes_is_not_cleaned_away():
     [cleaned] = CLEANER.clean(np.array([0.5 * FIRST + 0.5 * JUNK]))
     assert cleaned == pytest.approx(FIRST * 0.5 / np.sqrt(0.75))

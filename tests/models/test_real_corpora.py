@@ -23,7 +23,7 @@ A_FAMILY = 100
 TEST_FOLDS = ("0", "1")
 # Shares of the test samples, each two or three points worse than was measured.
 LIMITS = {
-    "big2015": {"likeliest": 0.94, "named": 0.83, "junked": 0.655, "misnamed": 0.03},
+    "big2015": {"likeliest": 0.94, "named": 0.83, "junked": 0.7, "misnamed": 0.03},
     "ransomware": {"likeliest": 0.795, "named": 0.33, "misnamed": 0.03},
 }
 
@@ -60,7 +60,7 @@ def train_on(samples):
         family_names=tuple(families.tolist()),
         owner_names=("owner",),
     )
-    settings = TrainingSettings(drsn=False, demi=False, effort=0.1)
+    settings = TrainingSettings(drsn=False, demi=False)
     return codec, pipeline.train(dataset, codec, settings).model
 
 

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malkin_models.arrays import Floats, Integers
+from malkin_models.arrays import Floats, Integers, Mask, units
+
+# A large, varied program can pass for junked, but cleaning then does not head for any landmark.
+_LEAST_AIM = 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,3 +26,8 @@ class Cleaner:
         # What lies off the metric's axes is not known to be junk, and still counts against a name.
         off_axes = np.maximum(1 - np.square(points).sum(axis=1), 0)
         return np.asarray(cleaned / np.sqrt(np.square(cleaned).sum(axis=1) + off_axes)[:, None])
+
+
+def is_well_aimed(points: Floats, cleaned: Floats, reached: Floats) -> Mask:
+    """Whether each point's cleaning went towards the landmark that it `reached`."""
+    return np.asarray(np.vecdot(units(cleaned - points), units(reached - points)) > _LEAST_AIM)

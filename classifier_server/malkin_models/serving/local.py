@@ -13,7 +13,7 @@ import numpy as np
 
 from malkin_core.container import Arrays, nest, nested, under
 from malkin_models.arrays import Floats, Integers, Mask, blocks, units
-from malkin_models.serving.cleaner import Cleaner
+from malkin_models.serving.cleaner import Cleaner, is_well_aimed
 from malkin_models.serving.metric import Points, average, has_all, joined, presence
 
 _RIDGE = 0.03
@@ -129,11 +129,11 @@ class LocalMember:
             return votes, points
         rows = self.cleaner.junked(points, landmarks.points[votes.strongest()])
         if len(rows):
-            points = points.copy()
-            points[rows] = self.cleaner.clean(points[rows])
-            again = landmarks.votes(points[rows], tags and (tags[0][rows], tags[1]))
-            for column, renewed in zip(votes, again, strict=True):
-                column[rows] = renewed
+            points, cleaned = points.copy(), self.cleaner.clean(points[rows])
+            again = landmarks.votes(cleaned, tags and (tags[0][rows], tags[1]))
+            kept = is_well_aimed(points[rows], cleaned, landmarks.points[again.strongest()])
+            for old, new in zip((points, *votes), (cleaned, *again), strict=True):
+                old[rows[kept]] = new[kept]
         return votes, points
 
     @cached_property
