@@ -198,7 +198,8 @@ class _Watcher:
                 lines.append(line)
             elif result.verdict:
                 lines += _change(old.line, line)
-        failed_under = self._models.readiness if _may_be_cured(entries) else None
+        may_be_cured = any(isinstance(result.error, _CURABLE) for result, _ in judged)
+        failed_under = self._models.readiness if may_be_cured else None
         self._journal.record(name, stamp, failed_under, entries, lines)
         self._arrivals.done(name, stamp)
         self._hand_over()
@@ -242,10 +243,6 @@ class _Watcher:
             except Exception as error:
                 raise _CallbackError(error) from error
             self._journal.handed_over(number)
-
-
-def _may_be_cured(entries: list[Entry]) -> bool:
-    return any(entry.line.get("code") == error.code for entry in entries for error in _CURABLE)
 
 
 def _change(old: Line, new: Line) -> list[Line]:
